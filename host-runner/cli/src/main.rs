@@ -1,0 +1,2 @@
+//! Islet.
+fn main() {}
