@@ -1,0 +1,53 @@
+"""The command line between `islet` and the builder. Each command but `read` fills the folder OUT.
+
+read SOURCE                          print the program, then its requirements, as two lines of JSON
+toolchain OUT                        install the componentizer and compile the standard library
+dependencies OUT TOOLCHAIN FILE      write dependencies.zip for the requirements that `read` printed
+runtime OUT TOOLCHAIN WIT DEV_WIT    write the dev runtime as component.wasm
+snapshot OUT TOOLCHAIN WIT BUNDLE    write a self-contained component.wasm
+"""
+
+import json
+import sys
+from pathlib import Path
+
+from islet_builder import BuildError
+from islet_builder.requirements import requirements_of
+from islet_builder.sources import find_entry, gather
+
+
+def _read(source: Path) -> None:
+    entry = find_entry(source)
+    sources = gather(entry)
+    requirements = requirements_of(entry.parent, sources[entry.name])
+    print(json.dumps({"entry": entry.name, "sources": sources}, sort_keys=True))
+    print(json.dumps(requirements))
+
+
+def _run(command: str, paths: list[Path]) -> None:
+    if command == "read":
+        return _read(*paths)
+    # `read` comes before every run, so only the other commands pay for these imports.
+    from islet_builder import componentize, wheels
+
+    if command == "toolchain":
+        componentize.install(*paths)
+    elif command == "dependencies":
+        out, toolchain, requirements = paths
+        library = wheels.resolve(json.loads(requirements.read_bytes()))
+        (out / "dependencies.zip").write_bytes(componentize.precompile(toolchain, library))
+    elif command == "runtime":
+        componentize.runtime(*paths)
+    elif command == "snapshot":
+        componentize.snapshot(*paths)
+    else:
+        raise BuildError(__doc__)
+
+
+def main() -> None:
+    try:
+        _run(sys.argv[1], [Path(argument).absolute() for argument in sys.argv[2:]])
+    except (BuildError, OSError) as error:
+        sys.exit(str(error))
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,147 @@
+"""The world's two exports, less the question of where the program comes from."""
+
+import gc
+import os
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from componentize_py_types import Err
+from wit_world.exports import guest
+from wit_world.imports import report
+
+from islet import (
+    AgentContext,
+    AgentExtras,
+    AgentInput,
+    ErrResult,
+    OkResult,
+    SessionData,
+    SkillDefinition,
+    Zone,
+    _json,
+)
+from islet._agent import call_handler
+from islet_runtime import STAGE, archive, environment, failure, loop
+from islet_runtime.capabilities import HostHttp, HostStream, HostTools
+from islet_runtime.llm import HostLlm
+from islet_runtime.program import LoadError, Program
+from islet_runtime.values import items, json_text, optional_text, text
+
+# Made before the snapshot, so that a run has only to fill it in.
+_tools = HostTools()
+_context = AgentContext(
+    env=environment.Environment(),
+    input=AgentInput({}, _tools),
+    tools=_tools,
+    llm=HostLlm(),
+    http=HostHttp(),
+    stream=HostStream(),
+)
+
+
+def prepare() -> None:
+    """Sets the interpreter up for an agent."""
+    for package in ("islet", "friday_agent_sdk"):
+        for file in Path(STAGE, package).glob("*.py"):
+            import_module(f"{package}.{file.stem}".removesuffix(".__init__"))
+    # What reporting an exception imports on first use.
+    preload(["ast", "linecache", "tokenize", "unicodedata", "annotationlib"])
+    archive.install(Path(STAGE, "stdlib.zip").read_bytes())
+    loop.install()
+    vars(os)["environ"] = environment.process
+
+
+def preload(modules: Iterable[str]) -> None:
+    for module in modules:
+        # A module that cannot work here raises again when the agent imports it.
+        with suppress(ImportError):
+            import_module(module)
+
+
+def freeze() -> None:
+    """Keeps the collector off everything made so far: each page that it touched, a run would have to copy."""
+    gc.collect()
+    gc.freeze()
+
+
+def _fill(given: Any) -> AgentContext:
+    ctx = _context
+    if given.env:
+        ctx.env.update(given.env)
+        environment.process.update(given.env)
+    environment.process.running = True
+    if given.config != "{}":
+        ctx.config.update(_json.loads(given.config))
+    if given.input != "{}":
+        ctx.input.raw.update(_json.loads(given.input))
+    if given.output_schema is not None:
+        ctx.output_schema = _json.loads(given.output_schema)
+    for skill in given.skills:
+        ctx.skills.append(SkillDefinition(skill.name, skill.description, skill.instructions))
+    if (session := given.session) is not None:
+        zone = session.zone and Zone(**vars(session.zone))
+        ctx.session = SessionData(session.id, session.workspace_id, session.user_id, session.datetime, zone)
+    return ctx
+
+
+def _extras(extras: AgentExtras) -> Any:
+    return report.Extras(
+        optional_text(extras.reasoning, "reasoning"),
+        [
+            report.ArtifactRef(
+                *(text(getattr(ref, name), f"an ArtifactRef's {name}") for name in ("id", "type", "summary"))
+            )
+            for ref in items(extras.artifact_refs, "artifact_refs")
+        ],
+        [
+            report.OutlineRef(
+                *(text(getattr(ref, name), f"an OutlineRef's {name}") for name in ("service", "title")),
+                *(
+                    optional_text(getattr(ref, name), f"an OutlineRef's {name}")
+                    for name in ("content", "artifact_id", "artifact_label", "type")
+                ),
+            )
+            for ref in items(extras.outline_refs, "outline_refs")
+        ],
+    )
+
+
+def _deliver(result: OkResult) -> Any:
+    try:
+        data = json_text(result.data)
+        if result.extras is not None:
+            report.set_extras(_extras(result.extras))
+    except (AttributeError, TypeError, ValueError, RecursionError) as error:
+        return guest.AgentResult_Err(f"The result cannot be sent: {text(str(error), 'a message')}")
+    return guest.AgentResult_Ok(data)
+
+
+class BaseGuest:
+    def program(self) -> Program:
+        raise NotImplementedError
+
+    def metadata(self) -> Any:
+        try:
+            return self.program().describe()
+        except LoadError as error:
+            message = text(str(error), "a message")
+        raise Err(message)
+
+    def execute(self, prompt: str, context: Any) -> Any:
+        try:
+            # The context comes first, since the entry module may read `os.environ`.
+            ctx = _fill(context)
+            registration, schema = self.program().load()
+            result = call_handler(registration.handler, schema, prompt, ctx)
+            if isinstance(result, ErrResult):
+                return guest.AgentResult_Err(text(str(result.error), "a message"))
+            return _deliver(result)
+        except BaseException as error:
+            # The agent may have closed stderr, or run out of memory; its error matters more than the traceback.
+            with suppress(Exception):
+                print(failure.full_report(error), file=sys.stderr)
+            return guest.AgentResult_Err(failure.summary(error))

@@ -1,0 +1,3 @@
+"""A private module of Friday's SDK that agents are known to import."""
+
+from islet._result import *  # noqa: F403

@@ -1,0 +1,3 @@
+"""A private module of Friday's SDK that agents' tests are known to import."""
+
+from islet import *  # noqa: F403

@@ -1,0 +1,3 @@
+"""`islet.testing` under Friday's name."""
+
+from islet.testing import *  # noqa: F403
