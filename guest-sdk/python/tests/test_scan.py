@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from islet._json import _depth
 from islet._scan import object_spans
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)
@@ -69,3 +70,14 @@ def test_a_balanced_span_that_is_not_json_is_taken_whole():
 def test_a_hostile_prompt_is_read_to_its_end(unit):
     # A quadratic scan would need hours for this.
     assert list(object_spans("{" + unit * (1_000_000 // len(unit)) + '\n{"a": 1}'))[-1] == '{"a": 1}'
+
+
+def depth_of(value):
+    members = value.values() if isinstance(value, dict) else value
+    return 1 + max(map(depth_of, members), default=0) if isinstance(value, dict | list) else 0
+
+
+@seeded
+@given(values)
+def test_depth_is_measured_without_parsing(value):
+    assert _depth(json.dumps(value, ensure_ascii=False)) == depth_of(value)

@@ -2,7 +2,8 @@
 
 from wit_world.imports import source
 
-from islet_runtime.guest import BaseGuest, freeze, preload, prepare
+from islet_runtime.guest import BaseGuest, preload, prepare, rehearse
+from islet_runtime.heap import freeze
 from islet_runtime.program import Program
 
 # What API glue tends to import. The rest of the standard library loads when asked for.
@@ -16,4 +17,5 @@ class Guest(BaseGuest):
 
 prepare()
 preload(_COMMON.split())
+rehearse()
 freeze()

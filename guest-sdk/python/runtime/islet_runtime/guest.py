@@ -1,7 +1,7 @@
 """The world's two exports, less the question of where the program comes from."""
 
-import gc
 import os
+import random
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
@@ -24,12 +24,14 @@ from islet import (
     Zone,
     _json,
 )
-from islet._agent import call_handler
+from islet._agent import Handler, call_handler
 from islet_runtime import STAGE, archive, environment, failure, loop
 from islet_runtime.capabilities import HostHttp, HostStream, HostTools
 from islet_runtime.llm import HostLlm
 from islet_runtime.program import LoadError, Program
 from islet_runtime.values import items, json_text, optional_text, text
+
+_REHEARSALS = 64
 
 # Made before the snapshot, so that a run has only to fill it in.
 _tools = HostTools()
@@ -62,18 +64,11 @@ def preload(modules: Iterable[str]) -> None:
             import_module(module)
 
 
-def freeze() -> None:
-    """Keeps the collector off everything made so far: each page that it touched, a run would have to copy."""
-    gc.collect()
-    gc.freeze()
-
-
 def _fill(given: Any) -> AgentContext:
     ctx = _context
     if given.env:
         ctx.env.update(given.env)
         environment.process.update(given.env)
-    environment.process.running = True
     if given.config != "{}":
         ctx.config.update(_json.loads(given.config))
     if given.input != "{}":
@@ -120,6 +115,22 @@ def _deliver(result: OkResult) -> Any:
     return guest.AgentResult_Ok(data)
 
 
+def _run(handler: Handler, schema: Any, prompt: str, ctx: AgentContext) -> Any:
+    result = call_handler(handler, schema, prompt, ctx)
+    if isinstance(result, ErrResult):
+        return guest.AgentResult_Err(text(str(result.error), "a message"))
+    return _deliver(result)
+
+
+def rehearse() -> None:
+    """Goes through the motions of a run. The interpreter rewrites code and caches on first use, and does so now."""
+    for _ in range(_REHEARSALS):
+        random.seed()
+        given = guest.Context([], "{}", "{}", guest.Session("", "", "", "", None), None, [])
+        _run(lambda prompt, _: OkResult({"prompt": [_json.loads(prompt)]}), None, '{"a": 1}', _fill(given))
+    _context.session = None
+
+
 class BaseGuest:
     def program(self) -> Program:
         raise NotImplementedError
@@ -135,11 +146,9 @@ class BaseGuest:
         try:
             # The context comes first, since the entry module may read `os.environ`.
             ctx = _fill(context)
+            environment.process.running = True
             registration, schema = self.program().load()
-            result = call_handler(registration.handler, schema, prompt, ctx)
-            if isinstance(result, ErrResult):
-                return guest.AgentResult_Err(text(str(result.error), "a message"))
-            return _deliver(result)
+            return _run(registration.handler, schema, prompt, ctx)
         except BaseException as error:
             # The agent may have closed stderr, or run out of memory; its error matters more than the traceback.
             with suppress(Exception):

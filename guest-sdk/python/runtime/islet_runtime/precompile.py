@@ -16,7 +16,7 @@ from islet_runtime.archive import DEPENDENCIES, STDLIB
 
 # These need a screen, a terminal or an installer.
 _USELESS = {
-    "_pyrepl",
+    
     "curses",
     "ensurepip",
     "idlelib",

@@ -16,7 +16,8 @@ from types import CodeType, FrameType
 from typing import Any, NoReturn
 
 from islet_runtime import STAGE, archive, environment
-from islet_runtime.guest import BaseGuest, freeze, preload, prepare
+from islet_runtime.guest import BaseGuest, preload, prepare, rehearse
+from islet_runtime.heap import freeze
 from islet_runtime.program import LoadError, Program
 
 _PLAN = Path(STAGE, "plan.pickle")
@@ -139,4 +140,5 @@ if _PLAN.exists():
 else:
     _metadata = _load_ahead(_program)
 _compile_ahead(_program)
+rehearse()
 freeze()

@@ -14,6 +14,7 @@ from islet._result import AgentResult, ErrResult, OkResult
 
 Handler = Callable[[Any, AgentContext], AgentResult | Awaitable[AgentResult]]
 H = TypeVar("H", bound=Callable[..., Any])
+_RESULTS = (OkResult, ErrResult)
 
 
 @dataclass
@@ -109,8 +110,8 @@ def call_handler(handler: Handler, schema: Any, prompt: str, ctx: AgentContext) 
     except ValueError as error:
         return ErrResult(str(error))
     outcome: object = handler(argument, ctx)
-    if not isinstance(outcome, OkResult) and inspect.isawaitable(outcome):
+    if not isinstance(outcome, _RESULTS) and inspect.isawaitable(outcome):
         outcome = asyncio.run(_awaited(outcome))
-    if isinstance(outcome, OkResult | ErrResult):
+    if isinstance(outcome, _RESULTS):
         return outcome
     return ErrResult(f"The handler returned {type(outcome).__name__}; return ok(data) or err(message)")

@@ -5,10 +5,15 @@ import json
 from datetime import date, time
 from decimal import Decimal
 from enum import Enum
+from itertools import accumulate
 from typing import Any, NoReturn
 from uuid import UUID
 
 _NOT_FINITE = "NaN and Infinity cannot be written as JSON"
+_MAX_DEPTH = 256
+# Brackets as signed bytes of +1 and -1.
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_UNMARKED = bytes(byte for byte in range(256) if byte not in b'"[]{}')
 
 
 def is_model(cls: object) -> bool:
@@ -52,11 +57,19 @@ def dumps(value: object) -> str:
         raise
 
 
+def _depth(text: str) -> int:
+    # Each step is one pass in C, which together cost less than the parse.
+    unescaped = text.encode(errors="replace").replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = unescaped.translate(_STEPS, _UNMARKED).replace(b'""', b"")
+    steps = b"".join(marks.split(b'"')[::2])
+    return max(accumulate(memoryview(steps).cast("b")), default=0)
+
+
 def loads(text: str) -> Any:
-    try:
-        return _decoder.decode(text)
-    except RecursionError:
-        raise ValueError("the JSON is nested too deeply") from None
+    # In WebAssembly, deep recursion ends the run with a trap where it would raise elsewhere.
+    if len(text) > _MAX_DEPTH and _depth(text) > _MAX_DEPTH:
+        raise ValueError(f"the JSON is nested too deeply: the limit is {_MAX_DEPTH} levels")
+    return _decoder.decode(text)
 
 
 def loads_or_text(text: str) -> Any:
