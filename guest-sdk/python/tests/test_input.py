@@ -97,7 +97,9 @@ def test_candidates_are_tried_in_order():
 
 def test_an_unrelated_object_does_not_win_where_every_field_is_optional():
     assert typed(Options, '{"today": 1} {"config": {"depth": 3}}', {"task": "x"}) == Options(3)
-    assert typed(Options, '{"today": 1}') == Options(1)
+    assert typed(Options, '{"today": 1}') == typed(Options, "no JSON") == Options(1)
+    with pytest.raises(ValueError, match="is not JSON"):
+        typed(Options, '{"today": 1} {"depth": 3,}')
     with pytest.raises(ValueError, match="depth: expected an integer"):
         typed(Options, '{"today": 1} {"depth": "deep"}')
 

@@ -48,6 +48,12 @@ def test_unclosed_braces_and_quotes_hide_nothing(before, found, after):
 
 
 @seeded
+@given(st.text("{} \na", max_size=12), named_object, prose("{}"))
+def test_for_typed_input_even_balanced_braces_in_prose_hide_nothing(before, found, after):
+    assert found in object_spans(before + found + after, only_json_like=True)
+
+
+@seeded
 @given(prose("{}`"), any_object, prose("{}`"))
 def test_a_fenced_object_is_found_whatever_surrounds_it(before, found, after):
     assert found in object_spans(f"{before}\n```json\n{found}\n```\n{after}")

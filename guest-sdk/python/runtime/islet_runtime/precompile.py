@@ -16,7 +16,6 @@ from islet_runtime.archive import DEPENDENCIES, STDLIB
 
 # These need a screen, a terminal or an installer.
 _USELESS = {
-    
     "curses",
     "ensurepip",
     "idlelib",

@@ -68,4 +68,4 @@ class AgentContext:
 
     def parse_input(self, prompt: str, schema: type[T]) -> T:
         """The first object in `input` or in the prompt that fits a type, or a ValueError that says why none did."""
-        return typed_input(prompt, self.input.raw, schema)
+        return typed_input(prompt, self.input.raw, self.input.config, schema)

@@ -18,24 +18,30 @@ Object = dict[str, Any]
 class _Prompt:
     """A prompt's objects, each followed by its `config`, which is where a Friday job puts the payload."""
 
-    def __init__(self, text: str) -> None:
-        self._text = text
-        self._syntax = ""
+    def __init__(self, text: str, *, typed: bool = False) -> None:
+        self._spans = object_spans(text, only_json_like=typed)
+        self._broken: list[str] = []
 
     def __iter__(self) -> Iterator[Object]:
-        for span in object_spans(self._text):
+        for span in self._spans:
             try:
                 found = _json.loads(span)
-            except ValueError as error:
-                self._syntax = self._syntax or f"; {reprlib.repr(span)} is not JSON: {error}"
+            except ValueError:
+                self._broken.append(span)
                 continue
             yield found
             if isinstance(config := found.get("config"), dict):
                 yield config
 
-    def lacking(self) -> str:
-        """Why there was nothing to try."""
-        return f"No valid JSON object found in prompt{self._syntax}"
+    def syntax_error(self, names: set[str] | None) -> str:
+        """What is wrong with the first span that is not JSON and quotes one of the names, if there is one."""
+        for span in self._broken:
+            if names is None or any(f'"{name}"' in span for name in names):
+                try:
+                    _json.loads(span)
+                except ValueError as error:
+                    return f": {reprlib.repr(span)} is not JSON: {error}"
+        return ""
 
 
 def _member_names(schema: Any) -> set[str] | None:
@@ -49,36 +55,36 @@ def _member_names(schema: Any) -> set[str] | None:
     return {field.name for field in fields_of(schema)} if is_record(schema) else None
 
 
-def _first_fit(schema: Any, build: Callable[[Object], T], prompt: _Prompt, given: Iterable[Object] = ()) -> T:
+def _first_fit(
+    schema: Any, build: Callable[[Object], T], prompt: _Prompt, given: Iterable[Object] | None = None
+) -> T:
     names = _member_names(schema)
     nearest: tuple[int, Mismatch] | None = None
-    unrelated: Object | None = None
-    for candidate in chain(given, prompt):
-        shared = 1 if names is None else len(names & candidate.keys())
-        # Where every field is optional anything fits, so an object with none of them comes last.
-        if not shared:
-            unrelated = candidate
-            continue
-        try:
-            return build(candidate)
-        except Mismatch as mismatch:
-            if nearest is None or shared > nearest[0]:
-                nearest = shared, mismatch
+    # Typed input may be absent altogether, if its type needs nothing.
+    may_default = given is not None
+    for candidate in chain(given or (), prompt):
+        may_default = True
+        # Where every field is optional anything fits, so an object must have one of them to count.
+        if shared := 1 if names is None else len(names & candidate.keys()):
+            try:
+                return build(candidate)
+            except Mismatch as mismatch:
+                if nearest is None or shared > nearest[0]:
+                    nearest = shared, mismatch
     if nearest is None:
-        if unrelated is None:
-            raise ValueError(prompt.lacking())
+        if (syntax := prompt.syntax_error(names)) or not may_default:
+            raise ValueError(f"No valid JSON object found in prompt{syntax}")
         try:
-            return build(unrelated)
+            return build({})
         except Mismatch as mismatch:
             nearest = 0, mismatch
     raise ValueError(f"The input doesn't match {getattr(schema, '__name__', schema)}: {nearest[1]}")
 
 
-def typed_input(prompt: str, raw: Object, schema: type[T]) -> T:
-    config = raw["config"] if isinstance(raw.get("config"), dict) else {}
+def typed_input(prompt: str, raw: Object, config: Object, schema: type[T]) -> T:
     documents = [value for value in config.values() if isinstance(value, dict)]
-    given = [*([config] if config else []), *documents, *([raw] if raw else [])]
-    typed: T = _first_fit(schema, lambda found: convert(found, schema), _Prompt(prompt), given)
+    given = filter(None, [config, *documents, raw])
+    typed: T = _first_fit(schema, lambda found: convert(found, schema), _Prompt(prompt, typed=True), given)
     return typed
 
 
