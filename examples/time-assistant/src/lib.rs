@@ -8,7 +8,7 @@ struct NoArguments {}
 #[agent(
     examples = ["What time is it in Tokyo?", "When it is 09:00 here, what time is it in Lima?"],
     llm(model = "anthropic:claude-haiku-4-5"),
-    mcp(time(command = "uvx", args = ["mcp-server-time"])),
+    mcp(time(command = "mcp-server-time")),
     tools = ["get_current_time", "convert_time"],
 )]
 async fn assist(question: String, ctx: &Context) -> AgentResult<String> {

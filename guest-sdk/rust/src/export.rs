@@ -17,7 +17,7 @@ pub trait Agent {
 
 type Text = &'static str;
 
-#[derive(Default)]
+/// Schemas and server configs are JSON text, so that an agent with none links no code to print them.
 pub struct Metadata {
     pub id: Text,
     pub version: Text,
@@ -26,17 +26,16 @@ pub struct Metadata {
     pub summary: Option<Text>,
     pub constraints: Option<Text>,
     pub examples: &'static [Text],
-    pub input_schema: Option<Value>,
-    pub output_schema: Option<Value>,
+    pub input_schema: Option<String>,
+    pub output_schema: Option<String>,
     pub use_workspace_skills: bool,
     pub llm: Option<LlmDefaults>,
     pub env: Vec<EnvVar>,
-    pub mcp: Vec<(Text, Value)>,
+    pub mcp: Vec<(Text, String)>,
     pub http: &'static [Text],
     pub tools: &'static [Text],
 }
 
-#[derive(Default)]
 pub struct LlmDefaults {
     pub provider: Option<Text>,
     pub model: Option<Text>,
@@ -44,7 +43,6 @@ pub struct LlmDefaults {
     pub max_tokens: Option<u32>,
 }
 
-#[derive(Default)]
 pub struct EnvVar {
     pub name: Text,
     pub description: Option<Text>,
@@ -62,7 +60,7 @@ pub struct EnvVar {
 )]
 pub trait TypedInput: Sized {
     fn find(prompt: &str, ctx: &Context) -> Result<Self, Failure>;
-    fn schema() -> Value;
+    fn schema() -> String;
 }
 
 #[diagnostic::do_not_recommend]
@@ -71,8 +69,8 @@ impl<T: DeserializeOwned + JsonSchema> TypedInput for T {
         Ok(ctx.parse_input(prompt)?)
     }
 
-    fn schema() -> Value {
-        json::schema_of::<T>(false)
+    fn schema() -> String {
+        schema_of::<T>(false)
     }
 }
 
@@ -106,28 +104,36 @@ impl<R> Returns<R> {
     }
 }
 
+/// An inherent method outranks both traits. It spares the commonest agents the schema generator, which is
+/// a third of their size.
+impl Returns<AgentResult<String>> {
+    pub fn schema(&self) -> Option<String> {
+        Some(r#"{"type":"string"}"#.to_owned())
+    }
+}
+
 pub trait WithSchema {
-    fn schema(&self) -> Option<Value>;
+    fn schema(&self) -> Option<String>;
 }
 
 impl<T: JsonSchema> WithSchema for Returns<AgentResult<T>> {
-    fn schema(&self) -> Option<Value> {
+    fn schema(&self) -> Option<String> {
         // The schema of `Value` has only a title, which tells a caller nothing.
         let says_something = |schema: &Value| schema.as_object().is_some_and(|keys| keys.len() > 1);
-        Some(json::schema_of::<T>(true)).filter(says_something)
+        Some(json::schema_of::<T>(true)).filter(says_something).map(|schema| schema.to_string())
     }
 }
 
 pub trait WithoutSchema {
-    fn schema(&self) -> Option<Value> {
+    fn schema(&self) -> Option<String> {
         None
     }
 }
 
 impl<R> WithoutSchema for &Returns<R> {}
 
-pub fn schema_of<T: JsonSchema>(for_output: bool) -> Value {
-    json::schema_of::<T>(for_output)
+pub fn schema_of<T: JsonSchema>(for_output: bool) -> String {
+    json::schema_of::<T>(for_output).to_string()
 }
 
 /// An argument for a call that is only type-checked.

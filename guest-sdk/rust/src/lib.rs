@@ -63,6 +63,10 @@ pub mod prelude {
     };
 }
 
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Manual;
+
 /// What the macros expand to. Not a stable interface.
 #[doc(hidden)]
 pub mod __private {

@@ -94,6 +94,7 @@ impl<'a> Handler<'a> {
         let name = self.name;
         let arguments = self.parameters.iter().map(|_| quote!(::islet_sdk::__private::never()));
         quote!({
+            #[allow(unused_imports)]
             use ::islet_sdk::__private::{WithSchema as _, WithoutSchema as _};
             (&::islet_sdk::__private::Returns::of(|| #name(#(#arguments),*))).schema()
         })

@@ -219,7 +219,7 @@ fn mcp_server(entry: Entry) -> Result<TokenStream> {
             ));
         }
     };
-    Ok(quote!((#id, ::islet_sdk::json!({"transport": #transport}))))
+    Ok(quote!((#id, ::islet_sdk::json!({"transport": #transport}).to_string())))
 }
 
 fn check_host(host: &LitStr) -> Result<()> {

@@ -112,11 +112,11 @@ impl Entry {
         parsed.ok_or_else(|| self.error(format!("expected `{} = {shape}`", self.name)))
     }
 
-    /// The value after `=`, if it is `{ JSON }`.
+    /// The text of the value after `=`, if it is `{ JSON }`.
     pub(crate) fn json_object(&self) -> Option<TokenStream> {
         let group = self.parse(proc_macro2::Group::parse, "{ ... }").ok()?;
         (group.delimiter() == proc_macro2::Delimiter::Brace)
-            .then(|| quote::quote!(::islet_sdk::json!(#group)))
+            .then(|| quote::quote!(::islet_sdk::json!(#group).to_string()))
     }
 
     pub(crate) fn into_options(self) -> Result<Options> {

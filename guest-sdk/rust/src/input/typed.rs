@@ -42,7 +42,8 @@ pub(crate) fn find<T: DeserializeOwned + JsonSchema>(input: &Input, prompt: &str
     }
 }
 
-/// Each object that might be the input, in order, with where it was found.
+/// Each object that might be the input, in order, with where it was found. Empty objects and
+/// braces around prose are left out.
 fn candidates<'a>(input: &'a Input, prompt: &'a str) -> impl Iterator<Item = (&'static str, &'a str)> {
     let raw = input.raw.text();
     let config = config_of(&Members::of(raw));
@@ -56,7 +57,7 @@ fn candidates<'a>(input: &'a Input, prompt: &'a str) -> impl Iterator<Item = (&'
         .chain([("the input", raw)])
         .chain(from_prompt)
         .filter(|(_, text)| {
-            text.strip_prefix('{').is_some_and(|rest| !rest.trim_ascii_start().starts_with('}'))
+            text.strip_prefix('{').is_some_and(|rest| rest.trim_ascii_start().starts_with('"'))
         })
 }
 

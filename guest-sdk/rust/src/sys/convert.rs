@@ -89,10 +89,7 @@ impl From<OutlineRef> for report::OutlineRef {
 
 impl From<Metadata> for guest::AgentMetadata {
     fn from(agent: Metadata) -> Self {
-        let server = |(id, config): (&str, crate::Value)| guest::McpServer {
-            id: id.into(),
-            config: config.to_string(),
-        };
+        let server = |(id, config): (&str, String)| guest::McpServer { id: id.into(), config };
         Self {
             id: agent.id.into(),
             version: agent.version.into(),
@@ -101,8 +98,8 @@ impl From<Metadata> for guest::AgentMetadata {
             summary: agent.summary.map(Into::into),
             constraints: agent.constraints.map(Into::into),
             examples: each(agent.examples.iter().copied()),
-            input_schema: agent.input_schema.map(|schema| schema.to_string()),
-            output_schema: agent.output_schema.map(|schema| schema.to_string()),
+            input_schema: agent.input_schema,
+            output_schema: agent.output_schema,
             use_workspace_skills: agent.use_workspace_skills,
             llm: agent.llm.map(Into::into),
             environment: each(agent.env),
