@@ -1,2 +1,66 @@
-//! Islet.
-fn main() {}
+//! The `islet` command.
+
+mod agents;
+mod build;
+mod grants;
+mod inspect;
+mod output;
+mod run;
+mod signals;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+/// Build, run and serve AI agents in a WebAssembly sandbox.
+#[derive(Parser)]
+#[command(name = "islet", version, after_help = AFTER_HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const AFTER_HELP: &str = "\
+Exit status: 0 ok; 1 the agent failed; 2 bad usage, config, input or component; 3 the host stopped the run.
+ISLET_CACHE_DIR moves the cache, and ISLET_LOG=debug says more.";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run an agent once, building it first if it is source
+    Run(run::Args),
+    /// Build source into a self-contained component
+    Build(build::Args),
+    /// Show a component's metadata and the access that it asks for
+    Inspect(inspect::Args),
+    /// Print a shell's completion script
+    Completions {
+        /// The shell to complete in
+        shell: clap_complete::Shell,
+    },
+}
+
+fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    terminal::init_log();
+    let finished = match command {
+        Command::Run(args) => block_on(run::main(args)),
+        Command::Build(args) => block_on(build::main(args)),
+        Command::Inspect(args) => block_on(inspect::main(args)),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "islet", &mut script);
+            output::print(&String::from_utf8_lossy(&script)).map(|()| ExitCode::SUCCESS)
+        }
+    };
+    finished.unwrap_or_else(|error| output::report(&output::failure_of(&error)))
+}
+
+/// Runs a one-shot command on this thread: starting a thread pool would take longer than most runs.
+fn block_on(command: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let finished = runtime.block_on(command);
+    // A name lookup or a compile that is still blocking must not hold up the exit.
+    runtime.shutdown_background();
+    finished
+}

@@ -1,0 +1,91 @@
+//! Stdout, which carries only the result, and the exit status.
+
+use std::io::{IsTerminal, Write};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use console::style;
+use islet_host::{Failure, FailureKind, Outcome, Success, Usage};
+
+use crate::terminal::{line, printable};
+
+/// Writes to stdout, exactly if it is a pipe or file and escaped if it is a terminal.
+pub fn print(text: &str) -> Result<()> {
+    let mut stdout = std::io::stdout().lock();
+    let text = if stdout.is_terminal() { printable(text) } else { text.into() };
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        // A reader such as `head` has all that it wants.
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write to stdout"),
+    }
+}
+
+/// Any error as a failure. Those that are not the library's come from what the user passed.
+pub fn failure_of(error: &anyhow::Error) -> Failure {
+    let kind = error.downcast_ref::<Failure>().map_or(FailureKind::Config, |failure| failure.kind);
+    Failure::new(kind, format!("{error:#}"))
+}
+
+/// Says why a command failed.
+pub fn report(failure: &Failure) -> ExitCode {
+    line(style("error: ").red().bold().for_stderr(), &failure.message);
+    failure.kind.exit_status().into()
+}
+
+/// Prints a run's outcome, as one JSON object or for a person.
+pub fn finish(outcome: &Outcome, as_json: bool) -> Result<ExitCode> {
+    if as_json {
+        print(&(serde_json::to_string(outcome)? + "\n"))?;
+        return Ok(outcome.result.as_ref().map_or_else(|failure| failure.kind.exit_status(), |_| 0).into());
+    }
+    describe_usage(&outcome.usage);
+    match &outcome.result {
+        Ok(success) => print_success(success).map(|()| ExitCode::SUCCESS),
+        Err(failure) => Ok(report(failure)),
+    }
+}
+
+fn note(label: &str, text: &str) {
+    line(style(format!("{label}: ")).dim().for_stderr(), text);
+}
+
+fn print_success(Success { data, extras }: &Success) -> Result<()> {
+    extras.reasoning.iter().for_each(|reasoning| note("reasoning", reasoning));
+    extras
+        .artifact_refs
+        .iter()
+        .for_each(|it| note("artifact", &format!("{} ({}) {}", it.id, it.kind, it.summary)));
+    extras.outline_refs.iter().for_each(|it| note("outline", &format!("{}: {}", it.service, it.title)));
+    let mut text = match serde_json::from_str::<String>(data.get()) {
+        Ok(text) => text,
+        Err(_) if std::io::stdout().is_terminal() => indented(data.get()),
+        Err(_) => data.get().to_owned(),
+    };
+    if !text.ends_with('\n') {
+        text.push('\n');
+    }
+    print(&text)
+}
+
+/// Compact JSON laid out for reading, unless parsing it would change a number's digits.
+pub fn indented(json: &str) -> String {
+    let tree = serde_json::from_str::<serde_json::Value>(json)
+        .ok()
+        .filter(|tree| serde_json::to_string(tree).is_ok_and(|text| text == json));
+    tree.map_or_else(|| json.to_owned(), |tree| format!("{tree:#}"))
+}
+
+fn describe_usage(usage: &Usage) {
+    let counts = [
+        (u64::from(usage.llm_calls), "LLM call"),
+        (usage.prompt_tokens + usage.completion_tokens + usage.estimated_tokens, "token"),
+        (usage.http_calls.into(), "HTTP call"),
+        (usage.tool_calls.into(), "tool call"),
+    ];
+    let spent = counts.iter().filter(|(count, _)| *count > 0);
+    let parts: Vec<_> =
+        spent.map(|(count, what)| format!("{count} {what}{}", if *count == 1 { "" } else { "s" })).collect();
+    if !parts.is_empty() {
+        note("usage", &parts.join(", "));
+    }
+}

@@ -1,0 +1,129 @@
+//! From a request and a journal to what the guest is given.
+
+use std::borrow::Cow;
+
+use jiff::Timestamp;
+
+use super::Agent;
+use crate::journal::{Entry, FORMAT_VERSION, Header, Input, Journal, Recording, Tape};
+use crate::policy::{GrantedEnv, Scrubber, looks_like_credential};
+use crate::protocol::Context;
+use crate::reporter::Reporter;
+use crate::request::check_input_size;
+use crate::run::RunState;
+use crate::seam::{Outlet, Seam};
+use crate::{EventSink, Failure, FailureKind, RunRequest};
+
+/// A request after policy.
+struct Granted {
+    input: Input,
+    outlet: Option<Outlet>,
+    withheld: Option<Vec<String>>,
+}
+
+fn bad_input(message: impl Into<String>) -> Failure {
+    Failure::new(FailureKind::Input, message)
+}
+
+impl Agent {
+    pub(super) fn prepare(
+        &self,
+        request: RunRequest,
+        journal: Journal,
+        events: Option<EventSink>,
+    ) -> Result<(Input, RunState), Failure> {
+        let (granted, tape, seed) = match journal {
+            Journal::Replay(Recording { header, entries }) => {
+                let tape = Tape::with_past(started_of(&header)?, entries, None);
+                let input = header.input.ok_or_else(|| {
+                    bad_input("this is the journal of a durable run, which holds no prompt or context")
+                })?;
+                (Granted { input, outlet: None, withheld: None }, tape, header.seed)
+            }
+            Journal::Resume(Some(Recording { header, entries }), sink) => {
+                let started = started_of(&header)?;
+                (self.grant(request, started)?, Tape::with_past(started, entries, Some(sink)), header.seed)
+            }
+            fresh => {
+                // The journal keeps microseconds, and a resumed run must see the same start.
+                let started =
+                    Timestamp::from_microsecond(Timestamp::now().as_microsecond()).unwrap_or_default();
+                let (granted, seed) = (self.grant(request, started)?, rand::random());
+                let (sink, input) = match fresh {
+                    Journal::Record(sink) => (Some(sink), Some(fit_to_record(&granted.input)?)),
+                    Journal::Resume(_, sink) => (Some(sink), None),
+                    _ => (None, None),
+                };
+                if let Some(sink) = &sink {
+                    let (agent, component) = (self.metadata().id.clone(), self.digest().to_owned());
+                    let header = Header {
+                        version: FORMAT_VERSION,
+                        agent,
+                        component,
+                        started: started.as_microsecond(),
+                        seed,
+                        input,
+                    };
+                    sink.append(&Entry::IsletJournal(Cow::Owned(header)))?;
+                }
+                (granted, Tape::new(started, sink), seed)
+            }
+        };
+        let seam = Seam::new(tape, seed, granted.outlet, Reporter::new(events));
+        let env = granted.withheld.map(|withheld| (self.0.env.clone(), withheld));
+        Ok((
+            granted.input,
+            RunState::new(seam, env, self.config().limits.max_memory(), &self.0.host.0.load.memory),
+        ))
+    }
+
+    fn grant(&self, request: RunRequest, started: Timestamp) -> Result<Granted, Failure> {
+        let mut requested = request.context.unwrap_or_default();
+        let offered = requested.take_env()?;
+        let secrets = self.0.secrets.for_run(&offered)?;
+        let GrantedEnv { variables, withheld } = self.0.env.grant(offered)?;
+        let mut input =
+            Input { prompt: request.prompt, context: requested.into_context(variables, started)? };
+        check_input_size(&input.prompt, &input.context)?;
+        scrub(&mut input, &secrets.scrubber);
+        let outlet = Outlet {
+            access: self.0.access.clone(),
+            secrets,
+            worker_memory: self.0.host.0.load.memory.clone(),
+        };
+        Ok(Granted { input, outlet: Some(outlet), withheld: Some(withheld) })
+    }
+}
+
+fn started_of(header: &Header) -> Result<Timestamp, Failure> {
+    Timestamp::from_microsecond(header.started)
+        .map_err(|error| bad_input(format!("the journal's start time is damaged: {error}")))
+}
+
+/// A secret may also come in with the request, as in a webhook's headers or under a second name.
+fn scrub(input: &mut Input, scrubber: &Scrubber) {
+    if scrubber.is_empty() {
+        return;
+    }
+    let Context { env, config, input: data, output_schema, skills, .. } = &mut input.context;
+    let skills = skills.iter_mut().flat_map(|skill| [&mut skill.description, &mut skill.instructions]);
+    let values =
+        env.iter_mut().map(|(_, value)| value).filter(|value| !crate::policy::is_placeholder_in(value));
+    values
+        .chain(skills)
+        .chain(output_schema)
+        .chain([config, data, &mut input.prompt])
+        .for_each(|text| scrubber.clean(text));
+}
+
+fn fit_to_record(input: &Input) -> Result<Input, Failure> {
+    match input.context.env.iter().find(|(name, value)| looks_like_credential(name, value)) {
+        Some((name, _)) => Err(Failure::new(
+            FailureKind::Config,
+            format!(
+                "{name} looks like a credential, and a recording would hold it; grant it with --secret {name}=HOST instead"
+            ),
+        )),
+        None => Ok(input.clone()),
+    }
+}

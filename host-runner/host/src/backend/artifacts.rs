@@ -1,0 +1,1 @@
+//! Friday's artifact tools, on a local folder.

@@ -1,0 +1,142 @@
+//! Compiled code, kept between launches. The cache is only ever a shortcut: any fault in it means compiling again.
+//!
+//! `code/DIGEST` holds compiled code under its own digest, so damage shows. `index/DIGEST-ENGINE` names the
+//! code for a component. `digests/STAMP` remembers a file's digest by its inode and times, because hashing
+//! a large component would take longer than the rest of a launch.
+
+use std::fs::{self, File, Metadata};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::{self, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use sha2::{Digest, Sha256};
+use wasmtime::Engine;
+use wasmtime::component::Component;
+
+/// A file changed this recently could change again without its times showing it.
+const SETTLING_TIME: Duration = Duration::from_secs(2);
+const KEEP_UNUSED_FOR: Duration = Duration::from_hours(30 * 24);
+
+/// `ISLET_CACHE_DIR`, or else `islet` in the user's cache folder.
+pub fn default_cache_dir() -> Option<PathBuf> {
+    let chosen = std::env::var_os("ISLET_CACHE_DIR").filter(|dir| !dir.is_empty()).map(PathBuf::from);
+    chosen.or_else(|| Some(dirs::cache_dir()?.join("islet"))).and_then(|dir| std::path::absolute(dir).ok())
+}
+
+pub(crate) fn digest_of(bytes: &[u8]) -> String {
+    hex::encode(Sha256::digest(bytes))
+}
+
+pub(crate) struct Cache {
+    root: PathBuf,
+    engine_key: u64,
+}
+
+/// Compiled code runs with the host's rights, so only this user may have been able to write it.
+fn is_ours(file: &Metadata) -> bool {
+    file.uid() == rustix::process::geteuid().as_raw() && file.mode() & 0o022 == 0
+}
+
+impl Cache {
+    pub fn new(cache_dir: &Path, engine: &Engine) -> Self {
+        let mut hasher = DefaultHasher::new();
+        engine.precompile_compatibility_hash().hash(&mut hasher);
+        Self { root: cache_dir.join("compiled"), engine_key: hasher.finish() }
+    }
+
+    fn open(&self, name: &str) -> Option<File> {
+        File::open(self.root.join(name))
+            .ok()
+            .filter(|file| file.metadata().is_ok_and(|file| file.is_file() && is_ours(&file)))
+    }
+
+    fn read_digest(&self, name: &str) -> Option<String> {
+        let mut digest = [0; 64];
+        self.open(name)?.read_exact(&mut digest).ok()?;
+        String::from_utf8(digest.to_vec())
+            .ok()
+            .filter(|digest| digest.bytes().all(|byte| byte.is_ascii_hexdigit()))
+    }
+
+    fn write(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
+        let path = self.root.join(name);
+        let folder = path.parent().unwrap_or(&self.root);
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        file.write_all(bytes)?;
+        file.persist(path)?;
+        Ok(())
+    }
+
+    fn stamp(file: &Metadata) -> String {
+        let (modified, changed) = ((file.mtime(), file.mtime_nsec()), (file.ctime(), file.ctime_nsec()));
+        format!(
+            "digests/{}-{}-{}-{}.{}-{}.{}",
+            file.dev(),
+            file.ino(),
+            file.len(),
+            modified.0,
+            modified.1,
+            changed.0,
+            changed.1
+        )
+    }
+
+    pub fn known_digest(&self, file: &Metadata) -> Option<String> {
+        self.read_digest(&Self::stamp(file))
+    }
+
+    /// `file` is how the file stood before it was read.
+    pub fn remember_digest(&self, file: &Metadata, digest: &str) {
+        let changed =
+            SystemTime::UNIX_EPOCH + Duration::new(file.ctime().unsigned_abs(), file.ctime_nsec() as u32);
+        if file.is_file() && changed.elapsed().is_ok_and(|age| age > SETTLING_TIME) {
+            let _ = self.write(&Self::stamp(file), digest.as_bytes());
+        }
+    }
+
+    fn index(&self, digest: &str) -> String {
+        format!("index/{digest}-{:016x}", self.engine_key)
+    }
+
+    pub fn load(&self, engine: &Engine, digest: &str) -> Option<Component> {
+        let code_digest = self.read_digest(&self.index(digest))?;
+        let mut file = self.open(&format!("code/{code_digest}"))?;
+        let stood = file.metadata().ok()?;
+        if self.known_digest(&stood).as_ref() != Some(&code_digest) {
+            let mut code = Vec::new();
+            file.read_to_end(&mut code).ok().filter(|_| digest_of(&code) == code_digest)?;
+            self.remember_digest(&stood, &code_digest);
+        }
+        // SAFETY: only this user can have written the file, and its digest shows that it is what `store` wrote.
+        // Files in the cache are replaced, never changed in place, so the mapping stays valid.
+        // Going by descriptor means that the file which was checked is the one which is loaded.
+        #[allow(unsafe_code)]
+        unsafe { Component::deserialize_file(engine, format!("/dev/fd/{}", file.as_raw_fd())) }.ok()
+    }
+
+    pub fn store(&self, digest: &str, code: &[u8]) -> io::Result<()> {
+        let code_digest = digest_of(code);
+        self.write(&format!("code/{code_digest}"), code)?;
+        self.write(&self.index(digest), code_digest.as_bytes())?;
+        self.prune();
+        Ok(())
+    }
+
+    fn prune(&self) {
+        let files = ["code", "index", "digests"]
+            .into_iter()
+            .flat_map(|folder| fs::read_dir(self.root.join(folder)))
+            .flatten()
+            .flatten();
+        for file in files {
+            let last_used = file.metadata().and_then(|file| Ok(file.accessed()?.max(file.modified()?)));
+            if last_used.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > KEEP_UNUSED_FOR)) {
+                let _ = fs::remove_file(file.path());
+            }
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! MCP servers, as an operator configures them and as a component declares them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+
+use crate::protocol::DeclaredServer;
+
+/// The value in a server's `env` that stands for the runner's variable of the same name.
+pub const FROM_ENVIRONMENT: &str = "from_environment";
+
+/// An `[mcp.ID]` table: a command to start, or a URL to connect to.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct McpServer {
+    /// A program that speaks MCP on stdio.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
+    /// Its arguments. `${HOME}` and `${FRIDAY_HOME}` expand.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub args: Vec<String>,
+    /// Where the program starts. A config file sets its own folder; otherwise it is the runner's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cwd: Option<PathBuf>,
+    /// A streamable HTTP endpoint.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    /// The variable, from `env` or else the runner's, that holds the endpoint's bearer token.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token_env: Option<String>,
+    /// Only these of its tools, by exact name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub only_tools: Option<Vec<String>>,
+    /// None of these tools, by exact name.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub except_tools: Vec<String>,
+    /// The child's environment besides `PATH` and `HOME`. See [`FROM_ENVIRONMENT`].
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<String, String>,
+}
+
+/// Friday's server config.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+#[expect(dead_code, reason = "Friday accepts these keys, and they have no effect on an agent's calls")]
+struct Declaration {
+    transport: Transport,
+    #[serde(default)]
+    env: BTreeMap<String, EnvValue>,
+    auth: Option<Auth>,
+    #[serde(default)]
+    tools: ToolFilter,
+    startup: Option<IgnoredAny>,
+    client_config: Option<IgnoredAny>,
+    description: Option<String>,
+    #[serde(rename = "skipResolverCheck")]
+    skip_resolver_check: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "lowercase", deny_unknown_fields)]
+enum Transport {
+    Stdio {
+        command: String,
+        #[serde(default)]
+        args: Vec<String>,
+    },
+    Http {
+        url: String,
+    },
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a string or a stored credential")]
+enum EnvValue {
+    Text(String),
+    Link {
+        #[serde(rename = "key")]
+        _key: String,
+    },
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "lowercase", deny_unknown_fields)]
+enum Auth {
+    Bearer { token_env: Option<String> },
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ToolFilter {
+    allow: Option<Vec<String>>,
+    #[serde(default)]
+    deny: Vec<String>,
+}
+
+impl McpServer {
+    /// What granting a component's declared server means. Friday's stored credentials come from the environment.
+    pub fn from_declared(declared: &DeclaredServer) -> Result<Self, String> {
+        let in_server = |fault: &dyn fmt::Display| format!("MCP server {}: {fault}", declared.id);
+        let declaration: Declaration =
+            serde_json::from_str(&declared.config).map_err(|error| in_server(&error))?;
+        let env = declaration.env.into_iter().map(|(name, value)| match value {
+            EnvValue::Text(text) if text != "auto" => (name, text),
+            _ => (name, FROM_ENVIRONMENT.to_owned()),
+        });
+        let mut server = Self {
+            env: env.collect(),
+            token_env: declaration.auth.and_then(|Auth::Bearer { token_env }| token_env),
+            only_tools: declaration.tools.allow,
+            except_tools: declaration.tools.deny,
+            ..Self::default()
+        };
+        match declaration.transport {
+            Transport::Stdio { command, args } => (server.command, server.args) = (Some(command), args),
+            Transport::Http { url } => server.url = Some(url),
+        }
+        server.check().map_err(|fault| in_server(&fault))?;
+        Ok(server)
+    }
+
+    pub(super) fn check(&self) -> Result<(), &'static str> {
+        match (&self.command, &self.url) {
+            (Some(_), None) if self.token_env.is_some() => Err("token-env goes with url, not command"),
+            (Some(_), None) => Ok(()),
+            (None, Some(_)) if !self.args.is_empty() => Err("args go with command, not url"),
+            (None, Some(url))
+                if url::Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) =>
+            {
+                Ok(())
+            }
+            (None, Some(_)) => Err("url must start with http:// or https://"),
+            _ => Err("give either command or url"),
+        }
+    }
+
+    /// Whether the server's own filter keeps this tool.
+    pub fn offers(&self, tool: &str) -> bool {
+        let named = |names: &Vec<String>| names.iter().any(|name| name == tool);
+        self.only_tools.as_ref().is_none_or(named) && !named(&self.except_tools)
+    }
+}
+
+/// All that an operator agrees to by granting the server. Literal values show, since they can steer a program.
+impl fmt::Display for McpServer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let variables = self.env.iter().map(|(name, value)| match value.as_str() {
+            FROM_ENVIRONMENT => format!("{}=${}", name.escape_debug(), name.escape_debug()),
+            _ => format!("{}={value:?}", name.escape_debug()),
+        });
+        let words = self.command.iter().chain(&self.args).chain(&self.url).map(|word| {
+            let plain = word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./:@=".contains(&byte));
+            if plain && !word.is_empty() { word.clone() } else { format!("{word:?}") }
+        });
+        let token =
+            self.token_env.iter().map(|name| format!("(sending ${} as its token)", name.escape_debug()));
+        f.write_str(&variables.chain(words).chain(token).collect::<Vec<_>>().join(" "))
+    }
+}

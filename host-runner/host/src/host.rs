@@ -1,0 +1,89 @@
+//! What all the agents of a process share: the engine, the compile cache and the limits on their total load.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use wasmtime::Engine;
+
+use crate::cache::Cache;
+use crate::capacity::Load;
+use crate::gateway::SharedBackoff;
+use crate::program::{Program, unloadable};
+use crate::{Agent, Capacity, Failure, LoadOptions, Permit, default_cache_dir, engine};
+
+/// How to set up a [`Host`]. The default suits a process that makes a few runs and exits.
+#[derive(Debug, Clone)]
+pub struct HostOptions {
+    /// Where compiled code is kept. Only the user should be able to write there.
+    pub cache_dir: Option<PathBuf>,
+    /// For a long-lived process: bounds admission, and takes instances from a pool.
+    pub capacity: Option<Capacity>,
+}
+
+impl Default for HostOptions {
+    fn default() -> Self {
+        Self { cache_dir: default_cache_dir(), capacity: None }
+    }
+}
+
+/// Loads agents. Clones share everything. It needs a Tokio runtime, of either flavour.
+#[derive(Clone)]
+pub struct Host(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub engine: Engine,
+    pub load: Load,
+    pub backoff: Arc<SharedBackoff>,
+    cache: Option<Cache>,
+}
+
+impl Host {
+    /// Sets up the engine.
+    pub fn new(options: HostOptions) -> Result<Self, Failure> {
+        let engine = engine::build(options.capacity)?;
+        let cache = options.cache_dir.map(|dir| Cache::new(&dir, &engine));
+        Ok(Self(Arc::new(Shared {
+            engine,
+            cache,
+            load: Load::new(options.capacity),
+            backoff: Arc::default(),
+        })))
+    }
+
+    /// Compiles a component, reads its metadata and binds it to its grants.
+    pub async fn load(&self, path: &Path, options: LoadOptions) -> Result<Agent, Failure> {
+        let source = options.source.clone();
+        let cached = self
+            .0
+            .cache
+            .as_ref()
+            .and_then(|cache| Program::from_cache(&self.0.engine, cache, path, source.as_ref()));
+        let program = match cached {
+            Some(program) => program,
+            None => {
+                let (host, file) = (self.0.clone(), path.to_owned());
+                let compile =
+                    move || Program::from_file(&host.engine, host.cache.as_ref(), &file, source.as_ref());
+                let compiled =
+                    tokio::task::spawn_blocking(compile).await.unwrap_or_else(|error| Err(error.to_string()));
+                compiled.map_err(|fault| unloadable(path, fault))?
+            }
+        };
+        Agent::bind(self.clone(), program, options).await
+    }
+
+    /// Takes a place for one run, or fails at once as busy. [`Agent::run`] does this unless it is given a permit.
+    pub fn admit(&self) -> Result<Permit, Failure> {
+        self.0.load.admit()
+    }
+
+    /// How many runs are admitted now.
+    pub fn active_runs(&self) -> u64 {
+        self.0.load.runs.used()
+    }
+
+    /// The bytes that count toward [`Capacity::max_memory_total`] now.
+    pub fn memory_in_use(&self) -> u64 {
+        self.0.load.memory.used()
+    }
+}

@@ -1,0 +1,141 @@
+//! Journals as JSON Lines.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, PoisonError};
+
+use futures::future::BoxFuture;
+use serde::Deserialize;
+
+use super::{Entry, FORMAT_VERSION, Header, JournalSink};
+use crate::text::brief;
+use crate::{Failure, FailureKind};
+
+const MAX_FILE_BYTES: u64 = 1 << 30;
+
+/// A journal that has been read back.
+#[derive(Debug, Clone)]
+pub struct Recording {
+    /// The first line.
+    pub header: Header,
+    /// The rest.
+    pub entries: Vec<Entry<'static>>,
+}
+
+impl Recording {
+    /// Reads a file that [`RecordingFile`] wrote.
+    pub fn read(path: &Path) -> Result<Self, Failure> {
+        let in_file = |fault: &dyn std::fmt::Display| {
+            Failure::new(FailureKind::Input, format!("{}: {fault}", path.display()))
+        };
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+            .map_err(|error| in_file(&error))?;
+        if bytes.len() as u64 > MAX_FILE_BYTES {
+            return Err(in_file(&"a recording is at most 1 GiB"));
+        }
+        Self::parse(&bytes).map_err(|failure| in_file(&failure))
+    }
+
+    /// Reads JSON Lines. A last line that a kill cut short is left out.
+    pub fn parse(bytes: &[u8]) -> Result<Self, Failure> {
+        let unreadable = |message: String| Failure::new(FailureKind::Input, message);
+        let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+        let mut lines = bytes
+            .split_inclusive(|&byte| byte == b'\n')
+            .zip(1..)
+            .filter(|(line, _)| !line.trim_ascii().is_empty());
+        let header = parse_header(lines.next().map_or(&[], |(line, _)| line)).map_err(unreadable)?;
+        let mut entries = Vec::new();
+        for (line, number) in lines {
+            match serde_json::from_slice(line) {
+                Ok(Entry::IsletJournal(_)) => {
+                    return Err(unreadable(format!("line {number} starts a second recording")));
+                }
+                Ok(entry) => entries.push(entry),
+                Err(_) if !line.ends_with(b"\n") => break,
+                Err(error) => {
+                    return Err(unreadable(format!(
+                        "line {number} is damaged: {}",
+                        brief(&error.to_string())
+                    )));
+                }
+            }
+        }
+        Ok(Self { header, entries })
+    }
+}
+
+fn parse_header(line: &[u8]) -> Result<Header, String> {
+    #[derive(Deserialize)]
+    struct First<T> {
+        islet_journal: T,
+    }
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    let first: First<Versioned> = serde_json::from_slice(line)
+        .map_err(|_| "this is not a recording; make one with `islet run --record`")?;
+    match first.islet_journal.version {
+        FORMAT_VERSION => match serde_json::from_slice::<First<Header>>(line) {
+            Ok(first) => Ok(first.islet_journal),
+            Err(error) => Err(format!("the first line is damaged: {}", brief(&error.to_string()))),
+        },
+        version => Err(format!(
+            "the recording has format {version}, and this release reads {FORMAT_VERSION}; upgrade Islet"
+        )),
+    }
+}
+
+/// Writes a journal to a file that only its owner can read, a whole line at a time.
+pub struct RecordingFile {
+    path: PathBuf,
+    /// Made with the first entry, so that a run which never starts leaves an earlier recording alone.
+    file: Mutex<Option<File>>,
+    written: AtomicU64,
+}
+
+impl RecordingFile {
+    /// Replaces `path` once the run starts.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into(), file: Mutex::new(None), written: AtomicU64::new(0) }
+    }
+
+    fn write(&self, line: &[u8]) -> std::io::Result<()> {
+        if self.written.fetch_add(line.len() as u64, Ordering::Relaxed) + line.len() as u64 > MAX_FILE_BYTES {
+            return Err(std::io::Error::other("a recording is at most 1 GiB"));
+        }
+        let mut slot = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        let file = match &mut *slot {
+            Some(file) => file,
+            None => slot.insert(self.create()?),
+        };
+        file.write_all(line)
+    }
+
+    /// A new file, since others may already have an old one open or be allowed to read it.
+    fn create(&self) -> std::io::Result<File> {
+        if self.path.metadata().is_ok_and(|existing| !existing.is_file()) {
+            return Err(std::io::Error::other("it is not a regular file"));
+        }
+        let path = std::path::absolute(&self.path)?;
+        Ok(tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?.persist(&path)?)
+    }
+}
+
+impl JournalSink for RecordingFile {
+    fn append(&self, entry: &Entry<'_>) -> Result<(), Failure> {
+        let unwritable = |error| {
+            Failure::new(FailureKind::Host, format!("cannot record to {}: {error}", self.path.display()))
+        };
+        self.write(&entry.to_line()?).map_err(unwritable)
+    }
+
+    fn flush(&self) -> BoxFuture<'static, Result<(), Failure>> {
+        Box::pin(std::future::ready(Ok(())))
+    }
+}

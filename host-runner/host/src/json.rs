@@ -1,0 +1,135 @@
+//! Free-form JSON, which passes through the host as text so that no number loses a digit.
+
+use serde_json::value::RawValue;
+
+/// How deep JSON may nest. Parsers downstream recurse, and commonly stop here.
+pub const MAX_DEPTH: usize = 128;
+
+/// Checks that `text` is JSON within [`MAX_DEPTH`], and removes its insignificant white space.
+pub fn parse(text: String) -> Result<Box<RawValue>, String> {
+    let raw = RawValue::from_string(text).map_err(|error| format!("is not JSON: {error}"))?;
+    compact(raw)
+}
+
+/// As [`parse`], for text that must be an object.
+pub fn parse_object(text: String) -> Result<Box<RawValue>, String> {
+    let raw = parse(text)?;
+    if raw.get().starts_with('{') { Ok(raw) } else { Err("must be a JSON object".to_owned()) }
+}
+
+/// The JSON text of a raw value, without a copy.
+pub fn into_text(raw: Box<RawValue>) -> String {
+    Box::<str>::from(raw).into()
+}
+
+fn compact(raw: Box<RawValue>) -> Result<Box<RawValue>, String> {
+    let text = raw.get();
+    let (mut compacted, mut copied, mut position, mut depth) = (String::new(), 0, 0, 0);
+    if !text.starts_with(['{', '[']) {
+        return Ok(raw);
+    }
+    while let Some(byte) = text.as_bytes().get(position) {
+        position += 1;
+        match byte {
+            b'"' => position = end_of_string(text.as_bytes(), position),
+            b'{' | b'[' if depth == MAX_DEPTH => return Err(format!("nests deeper than {MAX_DEPTH} levels")),
+            b'{' | b'[' => depth += 1,
+            b'}' | b']' => depth -= 1,
+            b' ' | b'\t' | b'\n' | b'\r' => {
+                compacted.push_str(&text[copied..position - 1]);
+                copied = position;
+            }
+            _ => {}
+        }
+    }
+    if copied == 0 {
+        return Ok(raw);
+    }
+    compacted.push_str(&text[copied..]);
+    RawValue::from_string(compacted).map_err(|error| format!("is not JSON: {error}"))
+}
+
+fn end_of_string(bytes: &[u8], mut position: usize) -> usize {
+    while let Some(offset) = bytes.get(position..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) {
+        position += offset + 1;
+        if bytes.get(position - 1) == Some(&b'"') {
+            return position;
+        }
+        position += 1;
+    }
+    bytes.len()
+}
+
+/// Serialises JSON text as the value that it spells, so that journals are readable.
+pub(crate) mod inline {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+    use serde_json::value::RawValue;
+
+    pub fn serialize<S: Serializer>(text: &str, serializer: S) -> Result<S::Ok, S::Error> {
+        match super::parse(text.to_owned()) {
+            Ok(raw) => raw.serialize(serializer),
+            // Only a guest's request can be malformed, and those are compared, never read back.
+            Err(_) => serializer.serialize_str(text),
+        }
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+        Box::<RawValue>::deserialize(deserializer).map(super::into_text)
+    }
+}
+
+/// As [`inline`], for a field that is left out when absent, so that `null` stays a value.
+pub(crate) mod inline_option {
+    use serde::{Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(text: &Option<String>, serializer: S) -> Result<S::Ok, S::Error> {
+        super::inline::serialize(text.as_deref().unwrap_or("null"), serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+        super::inline::deserialize(deserializer).map(Some)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::Value;
+
+    use super::*;
+
+    fn values() -> impl Strategy<Value = Value> {
+        let leaf =
+            prop_oneof![any::<i64>().prop_map(Value::from), r#"[ \n"\\\[\]{}é]{0,8}"#.prop_map(Value::from)];
+        leaf.prop_recursive(4, 32, 4, |inner| {
+            prop_oneof![
+                prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from),
+                prop::collection::vec((r#"[ a"\\]{0,3}"#, inner), 0..4).prop_map(Value::from_iter),
+            ]
+        })
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn pretty_text_compacts_to_the_plain_form(value in values()) {
+            prop_assert_eq!(into_text(parse(format!(" {value:#}\r\n")).unwrap()), value.to_string());
+        }
+    }
+
+    #[test]
+    fn big_numbers_keep_their_digits() {
+        assert_eq!(
+            parse("[ 123456789012345678901234567890 ]".into()).unwrap().get(),
+            "[123456789012345678901234567890]"
+        );
+    }
+
+    #[test]
+    fn nesting_stops_at_the_limit() {
+        let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
+        assert!(parse(nested(MAX_DEPTH)).is_ok());
+        assert!(parse(nested(1_000_000)).unwrap_err().contains("nests deeper"));
+    }
+}

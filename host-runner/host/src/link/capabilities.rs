@@ -1,0 +1,147 @@
+//! The imports of `islet:agent`, each a thin step onto the seam.
+
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::value::to_raw_value;
+use wasmtime::Result;
+use wasmtime::component::{Lift, Lower, Resource, ResourceType};
+
+use super::{Instance, Store};
+use crate::protocol::{CallError, CallKind, Extras, Reply, Request, tools};
+use crate::{Event, Failure, FailureKind, json};
+
+/// The `call` resource. Its representation is the call's id.
+struct Call;
+
+/// Gives `None` for a member that the world does not have.
+pub(super) fn define(instance: &mut Instance<'_>, interface: &str, name: &str) -> Option<Result<()>> {
+    Some(match (interface, name) {
+        (_, "call") => instance.resource(name, ResourceType::host::<Call>(), |mut store, id| {
+            Ok(store.data_mut().seam.cancel(id)?)
+        }),
+        ("calls", "[method]call.id") => {
+            instance.func_wrap(name, |_: Store<'_>, (call,): (Resource<Call>,)| Ok((call.rep(),)))
+        }
+        ("calls", "wait") => instance.func_wrap_async(
+            name,
+            |mut store, (calls, timeout_ms): (Vec<Resource<Call>>, Option<u32>)| {
+                Box::new(async move {
+                    let ids: Vec<u32> = calls.iter().map(Resource::rep).collect();
+                    let timeout = timeout_ms.map(|millis| Duration::from_millis(millis.into()));
+                    Ok((store.data_mut().seam.wait(&ids, timeout).await?,))
+                })
+            },
+        ),
+
+        ("llm", "start") => start(instance, name, Request::Llm),
+        ("llm", "next") => instance.func_wrap_async(name, |mut store, (call,): (Resource<Call>,)| {
+            Box::new(async move { Ok((store.data_mut().seam.next_piece(call.rep()).await?,)) })
+        }),
+        ("llm", "finish") => {
+            finish(
+                instance,
+                name,
+                CallKind::Llm,
+                |reply| if let Reply::Llm(it) = reply { Some(it) } else { None },
+            )
+        }
+
+        ("http", "start") => start(instance, name, Request::Http),
+        ("http", "finish") => {
+            finish(
+                instance,
+                name,
+                CallKind::Http,
+                |reply| if let Reply::Http(it) = reply { Some(it) } else { None },
+            )
+        }
+
+        ("tools", "start") => start(instance, name, Request::Tool),
+        ("tools", "finish") => finish(instance, name, CallKind::Tool, |reply| {
+            if let Reply::Tool(raw) = reply { Some(tools::Reply::unwrap(raw)) } else { None }
+        }),
+        ("tools", "start-list") => {
+            instance.func_wrap(name, |store, (): ()| open(store, Request::ToolList {}))
+        }
+        ("tools", "finish-list") => finish(instance, name, CallKind::ToolList, |reply| {
+            if let Reply::ToolList(it) = reply { Some(it) } else { None }
+        }),
+
+        ("stream", "progress") => {
+            instance.func_wrap(name, |store, (content, tool_name): (String, Option<String>)| {
+                emit(
+                    store,
+                    "data-tool-progress",
+                    &Progress { tool_name: Some(tool_name.as_deref().unwrap_or("agent")), content },
+                )
+            })
+        }
+        ("stream", "intent") => instance.func_wrap(name, |store, (content,): (String,)| {
+            emit(store, "data-intent", &Progress { tool_name: None, content })
+        }),
+        ("stream", "emit") => instance.func_wrap(name, |store, (kind, data): (String, String)| {
+            match json::parse(data.clone()) {
+                Ok(value) => emit(store, &kind, &value),
+                Err(_) => emit(store, &kind, &data),
+            }
+        }),
+
+        ("report", "set-extras") => instance.func_wrap(name, |mut store: Store<'_>, (extras,): (Extras,)| {
+            store.data_mut().extras = extras;
+            Ok(())
+        }),
+        ("report", "panic") => {
+            instance.func_wrap(name, |_: Store<'_>, (message,): (String,)| -> Result<()> {
+                Err(Failure::new(FailureKind::Panic, crate::text::cut(&message, 16 << 10)).into())
+            })
+        }
+        ("report", "missing-env") => {
+            instance.func_wrap(name, |mut store: Store<'_>, (variable,): (String,)| {
+                store.data_mut().note_missing_variable(&variable);
+                Ok(())
+            })
+        }
+        _ => return None,
+    })
+}
+
+fn start<T: Lift + 'static>(instance: &mut Instance<'_>, name: &str, wrap: fn(T) -> Request) -> Result<()> {
+    instance.func_wrap(name, move |store, (request,): (T,)| open(store, wrap(request)))
+}
+
+fn open(mut store: Store<'_>, request: Request) -> Result<(Resource<Call>,)> {
+    Ok((Resource::new_own(store.data_mut().seam.start(request)?),))
+}
+
+fn finish<T: Lower + 'static>(
+    instance: &mut Instance<'_>,
+    name: &str,
+    kind: CallKind,
+    unwrap: fn(Reply) -> Option<T>,
+) -> Result<()> {
+    instance.func_wrap_async(name, move |mut store, (call,): (Resource<Call>,)| {
+        Box::new(async move {
+            let mismatched = || {
+                Failure::new(FailureKind::Diverged, "the journal holds a reply of another kind than its call")
+            };
+            let outcome: Result<T, CallError> = match store.data_mut().seam.finish(call.rep(), kind).await? {
+                Ok(reply) => Ok(unwrap(reply).ok_or_else(mismatched)?),
+                Err(error) => Err(error),
+            };
+            Ok((outcome,))
+        })
+    })
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Progress<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tool_name: Option<&'a str>,
+    content: String,
+}
+
+fn emit(mut store: Store<'_>, kind: &str, data: &impl Serialize) -> Result<()> {
+    Ok(store.data_mut().seam.emit(Event { kind: kind.to_owned(), data: to_raw_value(data)? })?)
+}

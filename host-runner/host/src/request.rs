@@ -1,0 +1,174 @@
+//! Friday's execute request, which every front takes, and the guest's context that comes of it.
+
+use std::collections::BTreeMap;
+
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::protocol::{Context, Session, Skill, Zone};
+use crate::text::{brief, without_bom};
+use crate::{Failure, FailureKind, MAX_PAYLOAD, json};
+
+/// What a caller asks of an agent. Nothing in it can widen a grant or a limit.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(expecting = "an object with a prompt")]
+pub struct RunRequest {
+    /// The prompt.
+    pub prompt: String,
+    /// The rest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub context: Option<RequestContext>,
+}
+
+/// Friday's context, as JSON. A key that is `null` counts as absent.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(expecting = "a context object")]
+pub struct RequestContext {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    env: Option<BTreeMap<String, Value>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    config: Option<Box<RawValue>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    input: Option<Box<RawValue>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    session: Option<RequestSession>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    output_schema: Option<Box<RawValue>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    skills: Option<Vec<Skill>>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(expecting = "a session object")]
+struct RequestSession {
+    id: Option<String>,
+    workspace_id: Option<String>,
+    user_id: Option<String>,
+    #[serde(default)]
+    datetime: Value,
+}
+
+fn bad_input(message: impl Into<String>) -> Failure {
+    Failure::new(FailureKind::Input, message)
+}
+
+fn check_size(bytes: usize) -> Result<(), Failure> {
+    if bytes > MAX_PAYLOAD { Err(bad_input("the request is over the limit of 32 MiB")) } else { Ok(()) }
+}
+
+impl RunRequest {
+    /// A prompt with no context.
+    pub fn new(prompt: impl Into<String>) -> Self {
+        Self { prompt: prompt.into(), context: None }
+    }
+
+    /// Reads `{"prompt": ..., "context": ...}`. Unknown keys are ignored, since Friday adds them over time.
+    pub fn from_json(body: &[u8]) -> Result<Self, Failure> {
+        check_size(body.len())?;
+        let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+        serde_json::from_slice(body)
+            .map_err(|error| bad_input(format!("cannot read the request: {}", brief(&error.to_string()))))
+    }
+}
+
+impl RequestContext {
+    /// Reads a context that a person wrote, where an unknown key is a mistake.
+    pub fn from_written(text: &str) -> Result<Self, Failure> {
+        const KEYS: [&str; 7] =
+            ["env", "config", "input", "session", "output_schema", "skills", "llm_config"];
+        check_size(text.len())?;
+        let text = without_bom(text);
+        let unreadable = |error: serde_json::Error| bad_input(brief(&error.to_string()));
+        let keys: BTreeMap<String, IgnoredAny> = serde_json::from_str(text).map_err(unreadable)?;
+        if let Some(key) = keys.keys().find(|key| !KEYS.contains(&key.as_str())) {
+            return Err(bad_input(format!(
+                "unknown key {:?}; a context has {}",
+                brief(key),
+                KEYS.join(", ")
+            )));
+        }
+        serde_json::from_str(text).map_err(unreadable)
+    }
+
+    /// The names in `env`.
+    pub fn env_names(&self) -> impl Iterator<Item = &str> {
+        self.env.iter().flatten().map(|(name, _)| name.as_str())
+    }
+
+    /// Takes out the variables on offer, which policy cuts down before a guest sees any.
+    pub(crate) fn take_env(&mut self) -> Result<BTreeMap<String, String>, Failure> {
+        let offered = self.env.take().into_iter().flatten().filter(|(_, value)| !value.is_null());
+        offered
+            .map(|(name, value)| match value {
+                Value::String(text) => Ok((name, text)),
+                _ => Err(bad_input(format!("context.env.{} must be a string", brief(&name)))),
+            })
+            .collect()
+    }
+
+    pub(crate) fn into_context(
+        self,
+        env: Vec<(String, String)>,
+        started: jiff::Timestamp,
+    ) -> Result<Context, Failure> {
+        let object = |key: &str, raw: Option<Box<RawValue>>| {
+            let checked = raw.map(|raw| json::parse_object(json::into_text(raw))).transpose();
+            Ok(checked.map_err(|fault| bad_input(format!("context.{key} {fault}")))?.map(json::into_text))
+        };
+        Ok(Context {
+            env,
+            config: object("config", self.config)?.unwrap_or_else(|| "{}".to_owned()),
+            input: object("input", self.input)?.unwrap_or_else(|| "{}".to_owned()),
+            session: self.session.map(|session| session.into_session(started)).transpose()?,
+            output_schema: object("output_schema", self.output_schema)?,
+            skills: self.skills.unwrap_or_default(),
+        })
+    }
+}
+
+impl RequestSession {
+    fn into_session(self, started: jiff::Timestamp) -> Result<Session, Failure> {
+        let is_iso = |text: &String| jiff::fmt::temporal::Pieces::parse(text).is_ok();
+        let (datetime, zone) = match self.datetime {
+            Value::Null => (None, None),
+            Value::String(text) if text.is_empty() => (None, None),
+            Value::String(text) if is_iso(&text) => (Some(text), None),
+            // Friday passes this object on unchecked, so a flaw in it must not fail the job.
+            Value::Object(parts) => {
+                let part = |key: &str| match parts.get(key)? {
+                    Value::String(text) => Some(text.clone()),
+                    Value::Number(number) => Some(number.to_string()),
+                    _ => None,
+                };
+                let zone = Zone {
+                    timezone: part("timezone").unwrap_or_default(),
+                    local_date: part("localDate").unwrap_or_default(),
+                    local_time: part("localTime").unwrap_or_default(),
+                    timezone_offset: part("timezoneOffset").unwrap_or_default(),
+                    latitude: part("latitude"),
+                    longitude: part("longitude"),
+                };
+                (part("timestamp").filter(is_iso), Some(zone))
+            }
+            _ => {
+                return Err(bad_input(
+                    "context.session.datetime must be ISO 8601 text, such as 2026-06-01T12:00:00Z, or Friday's object",
+                ));
+            }
+        };
+        Ok(Session {
+            id: self.id.unwrap_or_default(),
+            workspace_id: self.workspace_id.unwrap_or_default(),
+            user_id: self.user_id.unwrap_or_default(),
+            datetime: datetime.unwrap_or_else(|| format!("{started:.3}")),
+            zone,
+        })
+    }
+}
+
+/// Refuses a prompt and context that are too large together.
+pub(crate) fn check_input_size(prompt: &str, context: &Context) -> Result<(), Failure> {
+    check_size(prompt.len() + context.config.len() + context.input.len())
+}

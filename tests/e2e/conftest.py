@@ -1,0 +1,30 @@
+import functools
+
+import harness
+import pytest
+from servers import Server
+
+
+@pytest.fixture(scope="session")
+def component():
+    """Builds a source of this repository, by its path from the root, once for all tests."""
+    return functools.cache(harness.build)
+
+
+@pytest.fixture(scope="session")
+def probe(component):
+    return harness.Probe(component("tests/guests/probe"))
+
+
+@pytest.fixture
+def server():
+    """Starts scripted HTTP servers, which end with the test."""
+    started = []
+
+    def start(*script, **options):
+        started.append(Server(*script, **options))
+        return started[-1]
+
+    yield start
+    for each in started:
+        each.close()
