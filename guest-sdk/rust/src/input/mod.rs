@@ -93,8 +93,7 @@ impl Input {
         let contents = self.tools.get_artifact(id).await?.contents;
         let text = contents.ok_or_else(|| Error::decode(format!("the artifact {id} holds no text")))?;
         let unmarked = text.trim_start_matches('\u{feff}');
-        let is_json = serde_json::from_str::<serde::de::IgnoredAny>(unmarked).is_ok();
-        Ok(if is_json { unmarked.to_owned() } else { Value::String(text).to_string() })
+        Ok(if json::is_valid(unmarked) { unmarked.to_owned() } else { Value::String(text).to_string() })
     }
 
     fn lookup(&self, name: &str) -> Option<&str> {

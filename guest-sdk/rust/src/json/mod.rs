@@ -155,9 +155,13 @@ pub(crate) fn decode<'a, T: Deserialize<'a>>(text: &'a str, what: impl fmt::Disp
         // Tracking the path is slow, so only a failure pays for it.
         let tracked = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(text));
         let reason = tracked.err().map_or_else(|| error.to_string(), |tracked| tracked.to_string());
-        let problem = if error.is_data() { "does not fit" } else { "is not valid JSON" };
+        let problem = if is_valid(text) { "does not fit" } else { "is not valid JSON" };
         Error::decode(format!("{what} {problem}: {reason}"))
     })
+}
+
+pub(crate) fn is_valid(text: &str) -> bool {
+    serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok()
 }
 
 /// The schema of what `T` reads, or with `for_output` of what it writes, as one object with no `$ref`
