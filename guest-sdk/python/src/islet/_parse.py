@@ -19,19 +19,26 @@ class _Prompt:
     """A prompt's objects, each followed by its `config`, which is where a Friday job puts the payload."""
 
     def __init__(self, text: str, *, typed: bool = False) -> None:
-        self._spans = object_spans(text, only_json_like=typed)
+        self._text = text
+        self._typed = typed
         self._broken: list[str] = []
 
     def __iter__(self) -> Iterator[Object]:
-        for span in self._spans:
-            try:
-                found = _json.loads(span)
-            except ValueError:
-                self._broken.append(span)
-                continue
+        for found in self._objects():
             yield found
             if isinstance(config := found.get("config"), dict):
                 yield config
+
+    def _objects(self) -> Iterator[Object]:
+        # A prompt is often one object, and parsing is several times faster than scanning.
+        if self._text.startswith("{") and isinstance(whole := _json.loads_or_text(self._text), dict):
+            yield whole
+            return
+        for span in object_spans(self._text, only_json_like=self._typed):
+            try:
+                yield _json.loads(span)
+            except ValueError:
+                self._broken.append(span)
 
     def syntax_error(self, names: set[str] | None) -> str:
         """What is wrong with the first span that is not JSON and quotes one of the names, if there is one."""
