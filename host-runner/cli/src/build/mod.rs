@@ -1,5 +1,6 @@
 //! `islet build`: from source in any language to a component.
 
+mod python;
 mod rust;
 mod tools;
 
@@ -82,6 +83,7 @@ fn language_of(source: &Path) -> Result<Language> {
 pub fn build(source: &Path, form: Form) -> Result<Built> {
     let built = language_of(source).and_then(|language| match language {
         Language::Rust => rust::build(source, form),
+        Language::Python => python::build(source, form),
         other => bail!("this release cannot build {other:?}"),
     });
     Ok(built.map_err(|error| Failure::new(FailureKind::Component, format!("{error:#}")))?)
