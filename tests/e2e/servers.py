@@ -111,7 +111,11 @@ def encoded(text):
 
 def chat(text, finish_reason="stop", tokens=(3, 2), delay=0, **message):
     """A reply in the format of OpenAI's Chat Completions."""
-    choice = {"index": 0, "message": {"role": "assistant", "content": text, **message}, "finish_reason": finish_reason}
+    choice = {
+        "index": 0,
+        "message": {"role": "assistant", "content": text, **message},
+        "finish_reason": finish_reason,
+    }
     usage = {"prompt_tokens": tokens[0], "completion_tokens": tokens[1], "total_tokens": sum(tokens)}
     return Reply({"id": "c", "model": "scripted", "choices": [choice], "usage": usage}, delay=delay)
 
