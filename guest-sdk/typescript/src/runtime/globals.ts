@@ -1,0 +1,72 @@
+// Replaces the globals that would trap, starve or mislead in a component without `wasi:http`.
+
+import { fetchThrough } from "../fetch.js";
+import type { Host } from "../host.js";
+import { Request, Response, streamOf } from "./body.js";
+import type { EventLoop } from "./event-loop.js";
+import { formatThrown } from "./stack.js";
+
+export const CONSOLE_METHODS = ["debug", "error", "info", "log", "warn"] as const;
+
+export function installGlobals(host: Host, loop: EventLoop): void {
+  Object.assign(globalThis, { fetch: fetchThrough(host), Request, Response });
+  installTimers(loop);
+  installStreams();
+  for (const method of CONSOLE_METHODS) {
+    const write = console[method];
+    console[method] = (...values) =>
+      write(...values.map((value) => (value instanceof Error ? formatThrown(value) : value)));
+  }
+}
+
+function installTimers(loop: EventLoop): void {
+  const setTimer =
+    (repeats: boolean) =>
+    (callback: unknown, delay?: unknown, ...args: unknown[]): number => {
+      const run = callable(callback);
+      return loop.setTimer(() => run(...args), Math.max(Number(delay) || 0, 0), repeats);
+    };
+  const clearTimer = (id: unknown): void => loop.clearTimer(Number(id));
+  const enqueue = queueMicrotask;
+  Object.assign(globalThis, {
+    setTimeout: setTimer(false),
+    setInterval: setTimer(true),
+    clearTimeout: clearTimer,
+    clearInterval: clearTimer,
+    queueMicrotask(callback: unknown): void {
+      const run = callable(callback);
+      enqueue(() => loop.guard(run));
+    },
+  });
+  AbortSignal.timeout = (ms) => {
+    const controller = new AbortController();
+    const reason = new DOMException(`timed out after ${ms} ms`, "TimeoutError");
+    setTimeout(() => controller.abort(reason), ms);
+    return controller.signal;
+  };
+}
+
+function callable(callback: unknown): (...args: unknown[]) => unknown {
+  if (typeof callback !== "function") throw new TypeError("the callback must be a function");
+  return callback as (...args: unknown[]) => unknown;
+}
+
+function installStreams(): void {
+  // The engine feeds a blob's stream from its own event loop, which does not turn during `wait`.
+  Object.assign(Blob.prototype, {
+    stream(this: Blob): ReadableStream<Uint8Array> {
+      return streamOf(() => this.bytes());
+    },
+  });
+  Object.assign(ReadableStream.prototype, { values: chunks, [Symbol.asyncIterator]: chunks });
+}
+
+async function* chunks<T>(this: ReadableStream<T>): AsyncGenerator<T, void> {
+  const reader = this.getReader();
+  try {
+    for (let read = await reader.read(); !read.done; read = await reader.read()) yield read.value;
+  } finally {
+    await reader.cancel();
+    reader.releaseLock();
+  }
+}
