@@ -12,13 +12,14 @@ import { requireFrom, runJob } from "./tools.js";
  * @property {string} tools The folder with the builder's packages.
  * @property {string} root The agent's folder.
  * @property {string} entry The agent's module, relative to `root`.
- * @property {string[]} nodePaths Folders to look in for packages that the project has not installed.
+ * @property {string | null} packages A `node_modules` with what the project has not installed.
  * @property {{version?: string, description?: string}} defaults
  * @property {string} bundle Where to write the bundle.
  * @property {string} inputs Where to write the JSON list of the files that went into it.
  */
 
 const SDK = "islet-sdk";
+const META = JSON.stringify({ url: "file:///agent.js" });
 
 await runJob(async (/** @type {Job} */ job) => {
   const require = requireFrom(job.tools);
@@ -34,8 +35,8 @@ await runJob(async (/** @type {Job} */ job) => {
   const body = expandUnicodeProperties(withoutMachinePaths(code, inputs), require);
   const origins = JSON.stringify(originsOf(JSON.parse(map), require));
   // The body starts on the first line, where its map has it.
-  const start = `function ($bindings, $origins, $guest) { "use strict"; ${body}\nreturn $guest; }`;
-  await writeFile(job.bundle, `((bindings) => (${start})(bindings, ${origins}))`);
+  const start = `function ($bindings, $origins, $meta, $guest) { "use strict"; ${body}\nreturn $guest; }`;
+  await writeFile(job.bundle, `((bindings) => (${start})(bindings, ${origins}, ${META}))`);
   const files = inputs.filter((input) => !input.startsWith(`${SDK}:`));
   await writeFile(job.inputs, JSON.stringify(files.map((file) => resolve(job.root, file))));
 });
@@ -54,7 +55,7 @@ function options(job) {
   return {
     stdin: { contents, resolveDir: job.root, sourcefile: `${SDK}:entry` },
     absWorkingDir: job.root,
-    nodePaths: job.nodePaths,
+    nodePaths: job.packages ? [job.packages] : [],
     plugins: [embeddedSdk()],
     bundle: true,
     format: "esm",
@@ -66,7 +67,7 @@ function options(job) {
       "regexp-unicode-property-escapes": false,
       hashbang: false,
     },
-    define: { "process.env.NODE_ENV": '"production"', "import.meta": '{"url":"file:///agent"}' },
+    define: { "process.env.NODE_ENV": '"production"', "import.meta": "$meta" },
     loader: { ".md": "text" },
     legalComments: "eof",
     sourcemap: "external",

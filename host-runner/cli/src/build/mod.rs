@@ -3,11 +3,12 @@
 mod python;
 mod rust;
 mod tools;
+mod typescript;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use islet_host::{Failure, FailureKind, Host, HostOptions, LoadOptions};
 
 use crate::output;
@@ -84,7 +85,7 @@ pub fn build(source: &Path, form: Form) -> Result<Built> {
     let built = language_of(source).and_then(|language| match language {
         Language::Rust => rust::build(source, form),
         Language::Python => python::build(source, form),
-        other => bail!("this release cannot build {other:?}"),
+        Language::Typescript => typescript::build(source, form),
     });
     Ok(built.map_err(|error| Failure::new(FailureKind::Component, format!("{error:#}")))?)
 }

@@ -1,0 +1,141 @@
+//! TypeScript and JavaScript agents. The steps are scripts in `guest-sdk/typescript/builder`; this decides which
+//! of them have to run, and caches what they make.
+
+mod last_bundle;
+mod project;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::SystemTime;
+
+use anyhow::{Context, Result};
+use include_dir::{Dir, include_dir};
+use serde_json::{Value, json};
+
+use self::project::Project;
+use super::{Built, Form, tools};
+
+static KIT: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/embedded/typescript");
+
+const TOOLCHAIN_FILES: [&str; 2] = ["package.json", "package-lock.json"];
+const COMPONENT: &str = "component.wasm";
+const HOW_TO_INSTALL: &str = "TypeScript and JavaScript agents need Node.js 20 or later, with npm";
+
+pub fn build(source: &Path, form: Form) -> Result<Built> {
+    let project = Project::find(source)?;
+    let builder = Builder::unpack()?;
+    let bundle = builder.bundle(&project)?;
+    Ok(match form {
+        Form::Dev => Built { component: builder.runtime()?, source: Some(bundle) },
+        Form::Snapshot => Built { component: builder.snapshot(&bundle, source)?, source: None },
+    })
+}
+
+struct Builder {
+    /// The unpacked kit: the SDK, the builder and the WIT.
+    home: PathBuf,
+    /// Covers all of the kit but the SDK, which reaches a component only inside a bundle.
+    componentizer_key: String,
+}
+
+impl Builder {
+    fn unpack() -> Result<Self> {
+        let name = format!("typescript-kit-{}", kit_key(|_| true));
+        let home = tools::cache_entry(&name, |folder| tools::unpack(&KIT, folder))?;
+        Ok(Self { home, componentizer_key: kit_key(|path| !path.starts_with("src")) })
+    }
+
+    fn toolchain(&self) -> Result<PathBuf> {
+        let key = kit_key(|path| TOOLCHAIN_FILES.iter().any(|name| path.ends_with(name)));
+        tools::cache_entry(&format!("typescript-toolchain-{key}"), |folder| {
+            let _step = tools::step("Installing the TypeScript toolchain (first use only)");
+            for name in TOOLCHAIN_FILES {
+                fs::copy(self.home.join("builder").join(name), folder.join(name))?;
+            }
+            // Each platform's binaries are optional packages, which a user's own settings may leave out.
+            npm(folder, &["ci", "--include=optional"]).context("cannot install the TypeScript toolchain")
+        })
+    }
+
+    fn run(&self, script: &str, job: &Value) -> Result<()> {
+        let mut node = Command::new("node");
+        node.arg(self.home.join("builder").join(script)).arg(job.to_string());
+        tools::run(&mut node, HOW_TO_INSTALL).map(drop)
+    }
+
+    /// The agent, its packages and the SDK as one script.
+    fn bundle(&self, project: &Project) -> Result<Vec<u8>> {
+        let entry = project.root.join(&project.entry);
+        let key =
+            tools::key([&self.home, &project.root, &entry].map(|path| path.as_os_str().as_encoded_bytes()));
+        let folder = tools::cache_entry(&format!("typescript-bundle-{key}"), |_| Ok(()))?;
+        if let Some(bundle) = last_bundle::read_if_current(&folder) {
+            return Ok(bundle);
+        }
+
+        let started = SystemTime::now();
+        let scratch = tempfile::tempdir_in(&folder)?;
+        let (bundle, inputs) = (scratch.path().join("bundle.js"), scratch.path().join("inputs.json"));
+        let job = json!({
+            "tools": utf8(&self.toolchain()?)?,
+            "root": utf8(&project.root)?,
+            "entry": utf8(&project.entry)?,
+            "packages": project.missing_packages()?.as_deref().map(utf8).transpose()?,
+            "defaults": project.defaults(),
+            "bundle": utf8(&bundle)?,
+            "inputs": utf8(&inputs)?,
+        });
+        self.run("bundle.js", &job)?;
+        let bundle = fs::read(bundle)?;
+        let inputs: Vec<PathBuf> = serde_json::from_slice(&fs::read(inputs)?)?;
+        last_bundle::write(&folder, &bundle, &project.root, &inputs, started)?;
+        Ok(bundle)
+    }
+
+    fn runtime(&self) -> Result<PathBuf> {
+        let name = format!("typescript-runtime-{}", self.componentizer_key);
+        self.component(&name, "Building the TypeScript runtime (first use only)", None)
+    }
+
+    fn snapshot(&self, bundle: &[u8], source: &Path) -> Result<PathBuf> {
+        let name = format!("typescript-agent-{}", tools::key([self.componentizer_key.as_bytes(), bundle]));
+        self.component(&name, &format!("Building {}", source.display()), Some(bundle))
+    }
+
+    fn component(&self, name: &str, label: &str, bundle: Option<&[u8]>) -> Result<PathBuf> {
+        let folder = tools::cache_entry(name, |folder| {
+            let toolchain = self.toolchain()?;
+            let _step = tools::step(label);
+            let staged = tempfile::NamedTempFile::new_in(folder)?;
+            fs::write(&staged, bundle.unwrap_or_default())?;
+            let job = json!({
+                "tools": utf8(&toolchain)?,
+                "wit": utf8(&self.home.join("wit"))?,
+                "devWit": utf8(&self.home.join("dev-wit"))?,
+                "bundle": bundle.and(Some(utf8(staged.path())?)),
+                "component": utf8(&folder.join(COMPONENT))?,
+            });
+            self.run("componentize.js", &job)
+        })?;
+        Ok(folder.join(COMPONENT))
+    }
+}
+
+fn kit_key(counts: impl Fn(&Path) -> bool) -> String {
+    let files = tools::embedded_files(&KIT);
+    tools::key(files.iter().filter(|file| counts(file.path())).map(|file| file.contents()))
+}
+
+/// No install script runs: a package that needs one has native code, which an agent cannot load.
+fn npm(folder: &Path, args: &[&str]) -> Result<()> {
+    let mut npm = Command::new("npm");
+    npm.args(args).args(["--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"]);
+    tools::run(npm.current_dir(folder), HOW_TO_INSTALL).map(drop)
+}
+
+/// A path as Node takes it.
+fn utf8(path: &Path) -> Result<String> {
+    let text = path.to_str().with_context(|| format!("Node cannot open {}: it is not UTF-8", path.display()));
+    text.map(str::to_owned)
+}
