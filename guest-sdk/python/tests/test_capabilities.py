@@ -191,7 +191,7 @@ def test_the_tool_loop_answers_every_call_in_order(blocking):
     assert [part["output"] for part in answered["content"]] == [
         {"type": "text", "value": '{"x":4}'},
         {"type": "text", "value": "noon"},
-        {"type": "error-text", "value": "Mismatch: n: expected an integer, got 'x'"},
+        {"type": "error-text", "value": "n: expected an integer, got 'x'"},
         {"type": "error-text", "value": "unknown tool unoffered; the tools are: double, clock"},
     ]
 

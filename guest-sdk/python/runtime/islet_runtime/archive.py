@@ -126,7 +126,8 @@ _trees: list[Tree] = []
 
 def _mount(tree: Tree) -> Tree:
     _trees.append(tree)
-    sys.path.insert(0, tree.root.rstrip("/"))
+    # CPython's order: the script's folder, the standard library, then what is installed.
+    sys.path.insert(0 if tree.root == AGENT else len(sys.path), tree.root.rstrip("/"))
     return tree
 
 

@@ -1,6 +1,7 @@
 """Variables that tell the operator when the agent reads one that was not granted."""
 
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from wit_world.imports import report
@@ -33,6 +34,13 @@ class ProcessEnvironment(Environment):
     """`os.environ`, where Friday puts the context's variables too. It is empty until a run begins."""
 
     running = False
+
+    # These two exist so that the snapshot's watcher, which cannot see into C, notices their use.
+    def __iter__(self) -> Iterator[str]:
+        return super().__iter__()
+
+    def __setitem__(self, name: str, value: str) -> None:
+        super().__setitem__(name, value)
 
     def _lacks(self, name: object) -> None:
         # Libraries probe for settings of their own, which the operator need not hear about.

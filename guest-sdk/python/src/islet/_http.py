@@ -132,7 +132,9 @@ def _prepare(options: FetchOptions) -> FetchOptions:
             if request.get("body") is not None:
                 raise ValueError("give either body or json, not both")
             request["body"] = _json.dumps(value)
-            request["headers"] = dict(with_content_type(request.get("headers"), "application/json"))
+            headers = with_content_type(request.get("headers"), "application/json")
+            # A dict is easier to assert on, but cannot repeat a name.
+            request["headers"] = dict(headers) if len(dict(headers)) == len(headers) else headers
     return request
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from islet._convert import convert_fields
-from islet._errors import LlmError, ToolCallError, describe
+from islet._errors import LlmError, ToolCallError, describe, raising
 from islet._fields import parameters_of
 from islet._messages import LlmResponse, Message, Messages, ToolCall, conversation
 from islet._pending import Pending
@@ -96,7 +96,9 @@ class ToolLoop:
             # A granted tool that was not offered stays out of the model's reach.
             if tool is None:
                 raise ToolCallError(f"unknown tool {call.name}; the tools are: {', '.join(self._tools)}")
-            return tool(**convert_fields(call.arguments, parameters_of(tool)))
+            with raising(ToolCallError, "invalid-request"):
+                arguments = convert_fields(call.arguments, parameters_of(tool))
+            return tool(**arguments)
 
         return Pending(work)
 
