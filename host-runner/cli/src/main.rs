@@ -4,6 +4,7 @@ mod agents;
 mod build;
 mod grants;
 mod inspect;
+mod mcp;
 mod output;
 mod run;
 mod signals;
@@ -33,6 +34,8 @@ enum Command {
     Build(build::Args),
     /// Show a component's metadata and the access that it asks for
     Inspect(inspect::Args),
+    /// Offer agents as tools to an MCP client, on stdin and stdout
+    Mcp(mcp::Args),
     /// Print a shell's completion script
     Completions {
         /// The shell to complete in
@@ -47,6 +50,7 @@ fn main() -> ExitCode {
         Command::Run(args) => block_on(run::main(args)),
         Command::Build(args) => block_on(build::main(args)),
         Command::Inspect(args) => block_on(inspect::main(args)),
+        Command::Mcp(args) => block_on(mcp::main(args)),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "islet", &mut script);
