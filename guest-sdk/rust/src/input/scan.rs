@@ -1,6 +1,6 @@
 //! Finds the JSON objects in prose.
 
-/// The outermost balanced `{...}` spans of `text`, from left to right. Some are not JSON.
+/// The outermost balanced `{...}` spans of `text` that open like a JSON object, from left to right.
 ///
 /// Time is linear. A scan that fails rules out every brace that it left open, and a brace that it took
 /// for part of a string starts a scan whose strings are exactly the gaps between the first one's. So no
@@ -12,7 +12,7 @@ pub(super) fn objects(text: &str) -> impl Iterator<Item = &str> {
         loop {
             let start = from + text.get(from..)?.find('{')?;
             from = start + 1;
-            if unclosed.get(start) == Some(&true) {
+            if unclosed.get(start) == Some(&true) || !has_members(text.get(start..)?) {
                 continue;
             }
             match span_end(text.as_bytes(), start) {
@@ -31,6 +31,11 @@ pub(super) fn objects(text: &str) -> impl Iterator<Item = &str> {
             }
         }
     })
+}
+
+/// Whether `text` opens like a JSON object that is not empty.
+pub(super) fn has_members(text: &str) -> bool {
+    text.strip_prefix('{').is_some_and(|rest| rest.trim_ascii_start().starts_with('"'))
 }
 
 /// Where the span that opens at `start` ends, or the braces still open where it turned into prose.
@@ -135,13 +140,18 @@ mod tests {
         fn ruling_braces_out_changes_no_result(text in prose(ANYTHING)) {
             let (mut expected, mut from) = (Vec::new(), 0);
             for (start, _) in text.match_indices('{') {
-                if start >= from && let Ok(end) = span_end(text.as_bytes(), start) {
+                if start >= from && has_members(&text[start..]) && let Ok(end) = span_end(text.as_bytes(), start) {
                     expected.push(&text[start..end]);
                     from = end;
                 }
             }
             prop_assert_eq!(found(&text), expected);
         }
+    }
+
+    #[test]
+    fn braces_around_prose_hide_nothing_but_broken_json_stays_whole() {
+        assert_eq!(found(r#"{see {"a":1} here} {"b":{"c":2},}"#), [r#"{"a":1}"#, r#"{"b":{"c":2},}"#]);
     }
 
     /// A quadratic scan of any of these would take hours.

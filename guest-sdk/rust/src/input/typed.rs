@@ -42,8 +42,7 @@ pub(crate) fn find<T: DeserializeOwned + JsonSchema>(input: &Input, prompt: &str
     }
 }
 
-/// Each object that might be the input, in order, with where it was found. Empty objects and
-/// braces around prose are left out.
+/// Each object that might be the input, in order, with where it was found.
 fn candidates<'a>(input: &'a Input, prompt: &'a str) -> impl Iterator<Item = (&'static str, &'a str)> {
     let raw = input.raw.text();
     let config = config_of(&Members::of(raw));
@@ -56,9 +55,7 @@ fn candidates<'a>(input: &'a Input, prompt: &'a str) -> impl Iterator<Item = (&'
         .chain(documents.map(|(_, text)| ("an object in input.config", text)))
         .chain([("the input", raw)])
         .chain(from_prompt)
-        .filter(|(_, text)| {
-            text.strip_prefix('{').is_some_and(|rest| rest.trim_ascii_start().starts_with('"'))
-        })
+        .filter(|(_, text)| scan::has_members(text))
 }
 
 /// How many of `fields` the object has. Broken JSON is judged by its quoted words, so that a typo in
