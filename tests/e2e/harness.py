@@ -12,7 +12,7 @@ ROOT = Path(__file__).resolve().parents[2]
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
 BINARY = Path(os.environ.get("ISLET_BINARY", TARGET / "debug" / "islet"))
 CACHE = Path(os.environ.get("ISLET_CACHE_DIR", TARGET / "test-cache"))
-PROVIDERS = ("OPENAI", "ANTHROPIC", "GOOGLE", "GEMINI", "GROQ", "OPENROUTER", "LOCAL")
+PROVIDERS = ("OPENAI", "ANTHROPIC", "GOOGLE", "GOOGLE_GEMINI", "GEMINI", "GROQ", "OPENROUTER", "LOCAL")
 NOWHERE = "http://127.0.0.1:1"
 
 

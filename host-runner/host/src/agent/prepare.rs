@@ -1,7 +1,5 @@
 //! From a request and a journal to what the guest is given.
 
-use std::borrow::Cow;
-
 use jiff::Timestamp;
 
 use super::Agent;
@@ -64,7 +62,7 @@ impl Agent {
                         seed,
                         input,
                     };
-                    sink.append(&Entry::IsletJournal(Cow::Owned(header)))?;
+                    sink.append(&Entry::IsletJournal(Box::new(header)))?;
                 }
                 (granted, Tape::new(started, sink), seed)
             }

@@ -19,7 +19,7 @@ pub const FORMAT_VERSION: u32 = 1;
 #[allow(missing_docs, reason = "the fields are described above")]
 pub enum Entry<'a> {
     /// Always first.
-    IsletJournal(Cow<'a, Header>),
+    IsletJournal(Box<Header>),
     /// The guest started a call. Credential headers in it are digests.
     Start { at: u64, call: u32, request: Box<RawValue> },
     /// The guest dropped a call before its outcome.

@@ -78,7 +78,7 @@ fn forms_of(value: &[u8]) -> String {
     let literal = value.iter().map(|&byte| escaped(&[byte], true)).collect();
     // Inside a longer text, the value may start at any of three offsets within a base64 group.
     let encoded = (0..3).map(|offset| {
-        let text = BASE64_STANDARD_NO_PAD.encode([&[0; 2][..offset], value].concat());
+        let text = BASE64_STANDARD_NO_PAD.encode([&vec![0; offset], value].concat());
         // The characters at each end also hold bits of the neighbours.
         let certain = text.bytes().take((offset + value.len()) * 8 / 6).skip((offset * 8).div_ceil(6));
         let either_alphabet = |byte| match byte {

@@ -118,7 +118,6 @@ impl Live {
     }
 
     /// All that has arrived, after waiting up to `timeout` for the first.
-    #[expect(clippy::vec_box, reason = "they arrive boxed")]
     pub async fn receive(&mut self, timeout: Option<Duration>) -> Vec<Box<Delivery>> {
         let inbox = &mut self.open().inbox;
         let mut deliveries = Vec::new();
