@@ -43,6 +43,13 @@ def test_friday_s_name_gives_the_same_objects():
     assert all(getattr(friday_agent_sdk, name) is getattr(islet, name) for name in islet.__all__)
 
 
+def test_the_private_modules_that_agents_import_exist():
+    from friday_agent_sdk._bridge import Agent, run
+    from friday_agent_sdk._result import OkResult
+
+    assert (run, OkResult, Agent.__name__) == (islet.run, islet.OkResult, "Agent")
+
+
 def test_agent_returns_the_handler_and_allows_one_use():
     declare = agent(id="first", version="1", description="d")
     assert declare(len) is len
