@@ -17,6 +17,8 @@ mod exchange;
 mod fault;
 mod google;
 mod signature;
+#[cfg(test)]
+mod tests;
 mod turn;
 
 /// Reads keys and endpoints from the runner's environment, and builds each client on first use.
