@@ -1,6 +1,9 @@
 """What each provider is sent, and what a guest gets of its reply."""
 
+import re
+
 import pytest
+from harness import ROOT, islet
 from scripted_provider import (
     ANTHROPIC,
     EVENT_STREAM,
@@ -378,3 +381,12 @@ def test_claude_code_is_unsupported_outside_friday(probe):
         {"llm": {"model": "claude-code:sonnet", "prompt": "Hi"}}, "--allow-model", "claude-code:sonnet"
     )
     assert outcome["error"]["kind"] == "unsupported"
+
+
+def test_the_agent_in_the_manual(server, tmp_path):
+    local, source = PROVIDERS["local"], tmp_path / "ask.py"
+    source.write_text(re.search(r"```python\n(.*?)```", (ROOT / "docs/models.md").read_text(), re.S)[1])
+    env = local.env(server(local.play(Turn("Paris"))))
+    assert (
+        islet("run", source, "Capital of France?", "--model", local.model, "--json", env=env).data == "Paris"
+    )
