@@ -10,7 +10,7 @@ import pytest
 from harness import BINARY, ROOT, environment, islet, spawn, wait_until
 from mcp import Client, MCPError, StdioServerParameters
 from mcp_servers import Log, call, config, misbehaving, value
-from servers import chat
+from servers import Reply
 
 
 @pytest.fixture
@@ -61,25 +61,22 @@ async def test_agents_are_tools_with_their_schemas(connect, component):
 
 
 @pytest.mark.anyio
-async def test_an_object_is_structured_content_and_extras_are_meta(connect, component, server):
-    lines = [{"description": "Anvil", "amount": 2.5}]
-    invoice = {
-        "vendor": "Acme",
-        "number": "1",
-        "due_date": "2027-03-01",
-        "currency": "EUR",
-        "lines": lines,
-        "total": 2.5,
-    }
-    provider = server(chat(json.dumps(invoice)))
+async def test_plain_objects_go_as_they_are_and_extras_are_meta(connect, component, server, tmp_path):
+    repo = {"full_name": "acme/anvil", "stargazers_count": 2**60 + 1, "open_issues_count": 0}
+    api = server(Reply(repo))
+    grants = ["--allow-http", api.host, "--env", f"GITHUB_API_URL={api.url}", "--artifacts", tmp_path]
 
-    async with connect(
-        component("examples/extract-invoice"), "--model", "openai:m", env=provider.as_openai
-    ) as client:
-        result = await client.call_tool("extract-invoice", {"prompt": "An anvil from Acme"})
+    async with connect(component("examples/repo-report"), *grants) as client:
+        [tool] = (await client.list_tools()).tools
+        result = await client.call_tool("repo-report", {"repos": ["acme/anvil"]})
 
-    assert result.structured_content == json.loads(text(result)) == invoice
-    assert result.meta["islet"]["reasoning"] == "The lines add up to the total."
+    assert (tool.input_schema["required"], tool.output_schema["required"]) == (
+        ["repos"],
+        ["repos", "problems"],
+    )
+    assert result.structured_content == json.loads(text(result)) == {"repos": [repo], "problems": []}
+    [artifact] = result.meta["islet"]["artifactRefs"]
+    assert (tmp_path / artifact["id"]).is_dir()
 
 
 @pytest.mark.anyio

@@ -1,6 +1,7 @@
 """MCP servers that are large, slow, noisy or broken."""
 
 import json
+import resource
 import signal
 import subprocess
 import sys
@@ -213,6 +214,18 @@ def test_a_death_leaves_calls_unknown_and_the_next_call_restarts(run, table, log
     assert "exit status: 7" in lost[0]["error"]["message"]
     assert value(before)["pid"] != value(after)["pid"]
     assert [each["params"]["name"] for each in log.sent("tools/call")].count("die") == 1
+    log.assert_all_ended()
+
+
+def test_restarts_leak_no_file_handle(probe, tmp_path, table, log):
+    def limit_handles():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
+
+    flags = config(tmp_path, a=table("stdio"))
+    outcomes = probe.run([call("die")] * 24, *flags, preexec_fn=limit_handles).data
+
+    assert [kind(each) for each in outcomes] == ["outcome-unknown"] * 24
+    assert len(log.pids()) == 24
     log.assert_all_ended()
 
 
