@@ -71,7 +71,7 @@ pub struct Allow {
     /// If any, only these tools. If none, all those of the granted MCP servers, and none of Friday's.
     #[serde(skip_serializing_if = "is_default")]
     pub tools: Vec<String>,
-    /// If any, only these models. `claude-code:` models need a pattern with that prefix.
+    /// If any, only these models. `*` does not grant `claude-code:` or a model that browses the web.
     #[serde(skip_serializing_if = "is_default")]
     pub models: Vec<String>,
     /// Undeclared variables that a request or the env file may supply.

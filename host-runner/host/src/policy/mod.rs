@@ -3,6 +3,7 @@
 mod address;
 mod env;
 mod hosts;
+mod models;
 mod scrub;
 mod secrets;
 
@@ -10,6 +11,7 @@ pub use address::Reach;
 pub use env::looks_like_credential;
 pub(crate) use env::{EnvPolicy, GrantedEnv};
 pub use hosts::HostPattern;
+use models::ModelGrants;
 pub(crate) use scrub::Scrubber;
 pub(crate) use secrets::{SecretStore, Secrets, is_placeholder_in};
 use url::Url;
@@ -17,7 +19,7 @@ use wildmatch::WildMatch;
 
 use crate::backend::ARTIFACT_TOOLS;
 use crate::config::Config;
-use crate::protocol::{CallError, ModelId, Provider};
+use crate::protocol::{CallError, ModelId};
 use crate::text::brief;
 
 /// Names with `*` and `?`.
@@ -51,9 +53,7 @@ pub(crate) struct Policy {
     private_http: Vec<HostPattern>,
     /// `None` grants all, which is so only for servers that the operator chose.
     tools: Option<Globs>,
-    /// `None` grants all but `claude-code:`.
-    models: Option<Globs>,
-    claude_code_models: Globs,
+    models: ModelGrants,
 }
 
 impl Policy {
@@ -65,16 +65,11 @@ impl Policy {
         let named_tools = Globs::new(
             allow.tools.iter().map(String::as_str).chain(artifact_tools.map(|name| -> &str { name })),
         );
-        let models = || allow.models.iter().map(String::as_str);
-        // The model that the operator forces is one that they named.
-        let claude_code =
-            models().chain(config.model.as_deref()).filter(|pattern| pattern.starts_with("claude-code:"));
         Self {
             http: allow.http.clone(),
             private_http: allow.private_http.clone(),
             tools: (!has_local_tools || !allow.tools.is_empty()).then_some(named_tools),
-            models: (!allow.models.is_empty()).then(|| Globs::new(models().chain(config.model.as_deref()))),
-            claude_code_models: Globs::new(claude_code),
+            models: ModelGrants::new(config),
         }
     }
 
@@ -92,16 +87,7 @@ impl Policy {
     }
 
     pub fn check_model(&self, model: &ModelId) -> Result<(), CallError> {
-        let granted = match model.provider {
-            // It runs a program with full access, so `*` is not consent.
-            Provider::ClaudeCode => self.claude_code_models.matches(&model.to_string()),
-            _ => self.models.as_ref().is_none_or(|models| models.matches(&model.to_string())),
-        };
-        if granted {
-            Ok(())
-        } else {
-            Err(CallError::Denied(format!("model {model} is not granted; add --allow-model {model}")))
-        }
+        self.models.check(model)
     }
 }
 
@@ -131,17 +117,6 @@ mod tests {
 
     fn policy(toml: &str, foreign_tools: bool) -> Policy {
         Policy::new(&toml::from_str(toml).unwrap(), foreign_tools)
-    }
-
-    #[test]
-    fn claude_code_must_be_named() {
-        let grants =
-            |toml, model| policy(toml, false).check_model(&ModelId::resolve(model, None).unwrap()).is_ok();
-        assert!(grants("", "openai:m"));
-        assert!(!grants("", "claude-code:opus"));
-        assert!(!grants("allow.models = ['*']", "claude-code:opus"));
-        assert!(grants("allow.models = ['claude-code:*']", "claude-code:opus"));
-        assert!(!grants("allow.models = ['claude-code:*']", "openai:m"));
     }
 
     #[test]
