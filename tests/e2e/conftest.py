@@ -2,6 +2,7 @@ import functools
 
 import harness
 import pytest
+from broker import Broker
 from servers import Server
 
 
@@ -28,3 +29,17 @@ def server():
     yield start
     for each in started:
         each.close()
+
+
+@pytest.fixture
+def nats(tmp_path):
+    """Starts brokers, which end with the test: `nats()`, `nats(max_payload=4096)`, `nats(jetstream=True)`."""
+    started = []
+
+    def start(**settings):
+        started.append(Broker(tmp_path / f"nats-{len(started)}", **settings))
+        return started[-1]
+
+    yield start
+    for each in started:
+        each.stop(kill=True)

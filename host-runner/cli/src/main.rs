@@ -5,6 +5,7 @@ mod build;
 mod grants;
 mod inspect;
 mod mcp;
+mod nats;
 mod output;
 mod run;
 mod signals;
