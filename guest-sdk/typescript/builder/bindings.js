@@ -3,6 +3,8 @@
 
 /** @type {[RegExp, string][]} */
 const EDITS = [
+  // The bindings have globals of their own, whose byte arrays would fail an author's `instanceof`.
+  [/^let \{ TextEncoder, TextDecoder /, "$&, Uint8Array "],
   // A string that starts with U+FEFF would lose it.
   [/new TextDecoder\(\)/, 'new TextDecoder("utf-8", { ignoreBOM: true })'],
   // The original measures a string character by character, in the interpreter: seconds for 10 MB.

@@ -20,6 +20,10 @@ const INTERFACES = ["calls", "llm", "http", "tools", "stream", "report"];
 const IMPORTS = INTERFACES.map((name) => `import * as $${name} from "islet:agent/${name}@0.1.0";`);
 const BINDINGS = `{ ${INTERFACES.map((name) => `${name}: { ...$${name} }`).join(", ")} }`;
 
+const SLOW_START =
+  "the agent's modules could not be evaluated ahead of time, so each run starts more slowly; keep " +
+  "randomness, clocks, timers, fetch and console out of their top level";
+
 const DEV_WORLD = `package islet:agent@0.1.0;
 world dev { include agent; import islet:dev/source@0.1.0; }`;
 
@@ -65,6 +69,7 @@ async function snapshot(componentize, bundle) {
     return await componentize("agent", BUNDLE_FILE, preloaded);
   } catch {
     // Whatever went wrong with the agent shows when it is loaded, as it does in the other form.
+    console.log(SLOW_START);
     return await componentize("agent", BUNDLE_FILE, deferred);
   }
 }

@@ -4,9 +4,12 @@ import { IsletError } from "./errors.js";
 /** A JSON object whose members have not been checked. */
 export type JsonObject = Record<string, unknown>;
 
+// Spelt out and not counted, which lets the engine skip ahead.
+const LONG_DIGITS = new RegExp("\\d".repeat(16));
+
 /** Parses JSON. An integer that a number cannot hold exactly becomes a `bigint`. */
 export function parseJson(json: string): unknown {
-  return /\d{16}/.test(json) ? JSON.parse(json, keepDigits) : JSON.parse(json);
+  return LONG_DIGITS.test(json) ? JSON.parse(json, keepDigits) : JSON.parse(json);
 }
 
 function keepDigits(_key: string, value: unknown, token?: { source?: string }): unknown {

@@ -1,10 +1,8 @@
-// Finds JSON objects in prose. The engine interprets JavaScript, so regular expressions do the
-// walking, and only braces and quotes cost a turn of a loop here.
+// Finds JSON objects in prose. The engine interprets both JavaScript and regular expressions, so long
+// stretches are crossed with `indexOf`, which is native.
 
-const OPENING = /\{[ \t\r\n]*"/g;
-const STRUCTURE = /[{}"\\`]/g;
-const IN_STRING = /["\\\n]/g;
-const MAY_FOLLOW_STRING = ",:]} \t\r\n";
+const WHITESPACE = " \t\r\n";
+const MAY_FOLLOW_STRING = `,:]}${WHITESPACE}`;
 
 /**
  * The outermost balanced `{...}` spans of `text` that open like a JSON object with members, from the
@@ -17,46 +15,50 @@ const MAY_FOLLOW_STRING = ",:]} \t\r\n";
 export function* objectSpans(text: string): Generator<string, void> {
   const prose = text.slice(0, text.lastIndexOf("}") + 1);
   let unclosed: Uint8Array | undefined;
-  for (let from = after(OPENING, prose, 0); from > 0; from = after(OPENING, prose, from)) {
-    const start = prose.lastIndexOf("{", from - 1);
-    if (unclosed?.[start]) continue;
+  for (let quote = prose.indexOf('"'); quote >= 0; quote = prose.indexOf('"', quote + 1)) {
+    let start = quote - 1;
+    while (start > 0 && WHITESPACE.includes(prose[start] as string)) start--;
+    if (prose[start] !== "{" || unclosed?.[start]) continue;
     const open = [start];
-    const end = walk(prose, open);
+    const last = walk(prose, open);
     if (open.length === 0) {
-      from = end;
-      yield prose.slice(start, end);
+      quote = last;
+      yield prose.slice(start, last + 1);
     } else {
       unclosed ??= new Uint8Array(prose.length);
-      for (const brace of open) unclosed[brace] = 1;
+      for (let at = 0; at < open.length; at++) unclosed[open[at] as number] = 1;
     }
   }
 }
 
-/** Follows the one brace in `open` until it closes or the text turns out to be prose. */
+/** Follows the one brace in `open` to where it closes, or stops where the text turns into prose. */
 function walk(text: string, open: number[]): number {
-  let end = (open[0] as number) + 1;
-  while (open.length > 0 && end > 0) {
-    end = after(STRUCTURE, text, end);
-    const mark = text[end - 1];
-    if (mark === "{") open.push(end - 1);
-    else if (mark === "}") open.pop();
-    else if (mark === '"') end = afterString(text, end);
+  for (let at = (open[0] as number) + 1; at < text.length; at++) {
+    const character = text[at];
+    if (character === '"') {
+      at = closingQuote(text, at);
+      if (at < 0) break;
+    } else if (character === "{") open.push(at);
+    else if (character === "}") {
+      open.pop();
+      if (open.length === 0) return at;
+    }
     // Stopping at a backtick keeps anything before a code fence from swallowing it.
-    else break;
+    else if (character === "`" || character === "\\") break;
   }
-  return end;
+  return -1;
 }
 
-/** The position after the string's closing quote, or 0 if the opening one was a stray. */
-function afterString(text: string, from: number): number {
-  let end = after(IN_STRING, text, from);
-  while (text[end - 1] === "\\") end = after(IN_STRING, text, end + 1);
-  return text[end - 1] === '"' && MAY_FOLLOW_STRING.includes(text.charAt(end)) ? end : 0;
+/** Where the string that opens at `start` closes, or -1 if that quote was a stray. */
+function closingQuote(text: string, start: number): number {
+  let end = text.indexOf('"', start + 1);
+  while (text[end - 1] === "\\" && isEscaped(text, end)) end = text.indexOf('"', end + 1);
+  if (end < 0 || !MAY_FOLLOW_STRING.includes(text[end + 1] as string)) return -1;
+  return text.slice(start, end).includes("\n") ? -1 : end;
 }
 
-/** The position after the next match, or 0 if there is none. */
-function after(pattern: RegExp, text: string, from: number): number {
-  pattern.lastIndex = from;
-  pattern.test(text);
-  return pattern.lastIndex;
+function isEscaped(text: string, at: number): boolean {
+  let first = at;
+  while (text[first - 1] === "\\") first--;
+  return (at - first) % 2 === 1;
 }

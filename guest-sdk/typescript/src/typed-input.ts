@@ -1,7 +1,7 @@
 import { isObject } from "./check.js";
 import { IsletError } from "./errors.js";
 import type { Input } from "./input.js";
-import { type JsonObject, parseJson } from "./json.js";
+import { type JsonObject, jsonOrText, parseJson } from "./json.js";
 import { objectSpans } from "./scan.js";
 import { describeIssues, type JsonSchema, jsonSchemaOf, type Schema } from "./schema.js";
 
@@ -25,9 +25,11 @@ export async function parseInput<T>(
       missed(candidate.malformed.split('"'), candidate.reason);
       continue;
     }
+    const keys = Object.keys(candidate.value);
+    // A prompt may hold thousands of objects about something else, and one stands for them all.
+    if (fields.size > 0 && (nearest || unrelated) && shared(keys) === 0) continue;
     const pending = schema["~standard"].validate(candidate.value);
     const outcome = pending instanceof Promise ? await pending : pending;
-    const keys = Object.keys(candidate.value);
     if (outcome.issues) missed(keys, describeIssues(outcome.issues));
     else if (fields.size > 0 ? shared(keys) > 0 : keepsAny(outcome.value, keys))
       return outcome.value;
@@ -51,6 +53,9 @@ type Candidate = { value: JsonObject } | { malformed: string; reason: string };
 
 function* candidates(prompt: string, input: Input | undefined): Generator<Candidate, void> {
   if (input) yield* withMembers([input.config, ...Object.values(input.config), input.raw]);
+  // Most prompts are one object, which the native parser reads far faster than a scan does.
+  const whole = jsonOrText(prompt);
+  if (isObject(whole)) return yield* withMembers([whole, whole.config]);
   for (const span of objectSpans(prompt)) {
     let found: JsonObject;
     try {
@@ -59,13 +64,15 @@ function* candidates(prompt: string, input: Input | undefined): Generator<Candid
       yield { malformed: span, reason: `its JSON syntax: ${(error as Error).message}` };
       continue;
     }
-    yield* withMembers([found, found.config]);
+    yield { value: found };
+    if (found.config) yield* withMembers([found.config]);
   }
 }
 
 function withMembers(values: unknown[]): Candidate[] {
-  const objects = values.filter(isObject).filter((value) => Object.keys(value).length > 0);
-  return objects.map((value) => ({ value }));
+  return values.flatMap((value) =>
+    isObject(value) && Object.keys(value).length > 0 ? { value } : [],
+  );
 }
 
 /** For a schema that does not name its fields, what it keeps of a candidate shows them. */

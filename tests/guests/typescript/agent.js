@@ -5,6 +5,7 @@ import * as z from "zod";
 import { explode } from "./helper.ts";
 
 const LETTERS = await Promise.resolve(/\p{Lu}\p{L}+/gu);
+const JOINED = ["evaluated", "ahead", "of", "time"].join("+");
 let runs = 0;
 
 /** What a call that has to fail says of itself. */
@@ -29,6 +30,7 @@ const cases = {
     drawn: [Math.random(), crypto.randomUUID(), crypto.getRandomValues(new Uint32Array(4)).join()],
     now: Date.now(),
   }),
+  joined: () => JOINED,
   letters: (text) => text.match(LETTERS),
   nan: () => ({ scores: [1, Number.NaN] }),
   explode: () => explode(),
@@ -79,6 +81,7 @@ const cases = {
       failureOf(() => timeout(50, (signal) => ctx.http.fetch(url, { signal }))),
       failureOf(() => fetch(url, { signal: AbortSignal.timeout(50) })),
       failureOf(() => ctx.http.fetch(url, { signal: AbortSignal.abort(new Error("mine")) })),
+      failureOf(() => AbortSignal.any([AbortSignal.abort()]).throwIfAborted()),
     ]),
   denied: (url, ctx) =>
     Promise.all([failureOf(() => ctx.http.fetch(url)), failureOf(() => fetch(url))]),

@@ -11,6 +11,7 @@ export const CONSOLE_METHODS = ["debug", "error", "info", "log", "warn"] as cons
 export function installGlobals(host: Host, loop: EventLoop): void {
   Object.assign(globalThis, { fetch: fetchThrough(host), Request, Response });
   installTimers(loop);
+  installSignals();
   installStreams();
   for (const method of CONSOLE_METHODS) {
     const write = console[method];
@@ -38,6 +39,19 @@ function installTimers(loop: EventLoop): void {
       enqueue(() => loop.guard(run));
     },
   });
+}
+
+function installSignals(): void {
+  // The engine's own returns with the exception pending, which traps later.
+  AbortSignal.prototype.throwIfAborted = function throwIfAborted() {
+    if (this.aborted) throw this.reason;
+  };
+  // The engine's own insists on a reason.
+  AbortSignal.abort = (reason) => {
+    const controller = new AbortController();
+    controller.abort(reason);
+    return controller.signal;
+  };
   AbortSignal.timeout = (ms) => {
     const controller = new AbortController();
     const reason = new DOMException(`timed out after ${ms} ms`, "TimeoutError");

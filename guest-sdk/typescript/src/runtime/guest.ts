@@ -119,10 +119,11 @@ function liftContext(context: WireContext): Parameters<typeof createContext>[1] 
     env: Object.fromEntries(context.env),
     config: parseObject(context.config),
     input: parseObject(context.input),
-    session: context.session,
+    // The bindings have globals of their own, whose objects would fail an author's `instanceof`.
+    session: context.session && structuredClone(context.session),
     outputSchema:
       context.outputSchema === undefined ? undefined : parseObject(context.outputSchema),
-    skills: context.skills,
+    skills: Array.from(context.skills, (skill) => ({ ...skill })),
   };
 }
 

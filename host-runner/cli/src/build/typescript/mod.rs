@@ -61,7 +61,10 @@ impl Builder {
     fn run(&self, script: &str, job: &Value) -> Result<()> {
         let mut node = Command::new("node");
         node.arg(self.home.join("builder").join(script)).arg(job.to_string());
-        tools::run(&mut node, HOW_TO_INSTALL).map(drop)
+        for warning in String::from_utf8_lossy(&tools::run(&mut node, HOW_TO_INSTALL)?).lines() {
+            tracing::warn!("{warning}");
+        }
+        Ok(())
     }
 
     /// The agent, its packages and the SDK as one script.
