@@ -29,7 +29,9 @@ def test_an_edit_is_picked_up_and_an_unchanged_project_needs_no_tools(tmp_path):
     write(tmp_path, {"agent.ts": agent_of("word", 'import { word } from "./lib/word";')})
     write(tmp_path, {"lib/word.js": 'export const word = "one";'})
     assert run(tmp_path).data == "one"
-    wait_until(lambda: run(tmp_path).data and run(tmp_path, env={"PATH": ""}).status == 0, "a run without Node")
+    wait_until(
+        lambda: run(tmp_path).data and run(tmp_path, env={"PATH": ""}).status == 0, "a run without Node"
+    )
 
     write(tmp_path, {"lib/word.js": 'export const word = "two";'})
     assert "Node.js 20" in run(tmp_path, env={"PATH": ""}).error["message"]
@@ -92,6 +94,27 @@ def test_a_snapshot_freezes_nothing_of_its_build(tmp_path):
     assert str(CACHE).encode() not in built
 
 
+def test_each_use_of_randomness_or_time_rules_out_preloading(tmp_path):
+    fresh = [
+        "Math.random()",
+        "crypto.randomUUID()",
+        "crypto.getRandomValues(new Uint8Array(1))",
+        "Date.now()",
+    ]
+    fresh += [
+        "new Date()",
+        "Date()",
+        "performance.now()",
+        "setTimeout(() => {})",
+        "try { Math.random() } catch {}",
+    ]
+    fixed = ["new Date(0)", "const kept = Math.random"]
+    preload = json.dumps(str(ROOT / "guest-sdk/typescript/src/runtime/preload.ts"))
+    tries = "".join(f"seen.push(await loadsRepeatably(async () => {{ {code} }}));" for code in fresh + fixed)
+    source = agent_of("seen", f"import {{ loadsRepeatably }} from {preload}; const seen = []; {tries}")
+    assert run(write(tmp_path, {"agent.ts": source})).data == [False] * len(fresh) + [True] * len(fixed)
+
+
 def test_release_digest_example(server):
     release = {"tag_name": "v2", "html_url": "https://github.test/v2", "body": "Fixes a CVE"}
     github = server(lambda request: Reply(release) if "/a/tls/" in request.path else Reply(status=404))
@@ -99,14 +122,20 @@ def test_release_digest_example(server):
     flags = ["--allow-http", github.host, "--env", f"GITHUB_API_URL={github.url}", "--model", "openai:m"]
     prompt = 'Facts {"date": "today"} then\n```json\n{"config": {"repos": ["a/tls", "a/bare"]}}\n```'
 
-    data = islet("run", ROOT / "examples/release-digest-typescript", prompt, "--json", *flags, env=model.as_openai).data
+    data = islet(
+        "run", ROOT / "examples/release-digest-typescript", prompt, "--json", *flags, env=model.as_openai
+    ).data
 
     assert [(entry["repo"], entry["urgency"]) for entry in data["releases"]] == [("a/tls", "security")]
     assert [entry["repo"] for entry in data["skipped"]] == ["a/bare"]
 
 
 def test_trip_planner_example_reports_a_refused_tool_to_the_model(server, tmp_path):
-    call = {"id": "c", "type": "function", "function": {"name": "find_place", "arguments": '{"name": "Porto"}'}}
+    call = {
+        "id": "c",
+        "type": "function",
+        "function": {"name": "find_place", "arguments": '{"name": "Porto"}'},
+    }
     model = server(chat(None, "tool_calls", tool_calls=[call]), chat("I cannot look it up"))
     # Without its islet.toml the example has no grant, so it cannot reach the real service.
     for name in ("agent.ts", "package.json"):

@@ -24,7 +24,9 @@ def test_the_manual_compiles_and_its_tests_pass_against_the_tarball(tmp_path):
         (tmp_path / "node_modules" / package).symlink_to(ROOT / "node_modules" / package)
     for name in ("agent.ts", "agent.test.ts"):
         shutil.copy(ROOT / "examples/release-digest-typescript" / name, tmp_path)
-    for number, code in enumerate(examples_in("docs/typescript.md") + examples_in("guest-sdk/typescript/README.md")):
+    for number, code in enumerate(
+        examples_in("docs/typescript.md") + examples_in("guest-sdk/typescript/README.md")
+    ):
         (tmp_path / f"manual{number}{'.test' if 'node:test' in code else ''}.ts").write_text(code)
 
     options = ["--strict", "--module", "nodenext", "--types", "node"]

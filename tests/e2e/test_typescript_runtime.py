@@ -29,7 +29,7 @@ def line_of(file, text):
 
 
 def test_large_unicode_text_comes_back_whole(case):
-    text = "plain é 世界 🦀 \\ \" \0 " * 400_000
+    text = 'plain é 世界 🦀 \\ " \0 ' * 400_000
     assert case(text).data == text
 
 
@@ -47,7 +47,13 @@ def test_context_has_every_field_and_big_integers_keep_their_digits(case, tmp_pa
     assert done.data == {
         **given,
         "env": {"GREETING": "hello"},
-        "session": {"id": "s", "workspaceId": "w", "userId": "u", "datetime": "2026-01-02T03:04:05Z", "zone": zone},
+        "session": {
+            "id": "s",
+            "workspaceId": "w",
+            "userId": "u",
+            "datetime": "2026-01-02T03:04:05Z",
+            "zone": zone,
+        },
         "outputSchema": {"type": "object"},
         "absent": None,
     }
@@ -157,7 +163,9 @@ def test_global_fetch(case, server):
         "again": "TypeError",
     }
     request = site.requests[1]
-    form = email.message_from_bytes(f"Content-Type: {request.headers['Content-Type']}\n\n".encode() + request.body)
+    form = email.message_from_bytes(
+        f"Content-Type: {request.headers['Content-Type']}\n\n".encode() + request.body
+    )
     parts = [(part.get_filename(), part.get_payload(decode=True)) for part in form.get_payload()]
     assert parts == [(None, b"hello"), ("a.bin", b"\0\xff")]
     assert request.headers["X-Sent"] == "1"

@@ -41,22 +41,27 @@ function installTimers(loop: EventLoop): void {
   });
 }
 
+/** The engine's own forms of these lose the reason, or leave an exception pending that traps later. */
 function installSignals(): void {
-  // The engine's own returns with the exception pending, which traps later.
+  const signalOf = (arrange: (abort: (reason: unknown) => void) => void): AbortSignal => {
+    const controller = new AbortController();
+    arrange((reason) => controller.abort(reason));
+    return controller.signal;
+  };
+  AbortSignal.abort = (reason) => signalOf((abort) => abort(reason));
+  AbortSignal.timeout = (ms) =>
+    signalOf((abort) =>
+      setTimeout(() => abort(new DOMException(`timed out after ${ms} ms`, "TimeoutError")), ms),
+    );
+  AbortSignal.any = (signals) =>
+    signalOf((abort) => {
+      for (const signal of signals) {
+        if (signal.aborted) return abort(signal.reason);
+        signal.addEventListener("abort", () => abort(signal.reason));
+      }
+    });
   AbortSignal.prototype.throwIfAborted = function throwIfAborted() {
     if (this.aborted) throw this.reason;
-  };
-  // The engine's own insists on a reason.
-  AbortSignal.abort = (reason) => {
-    const controller = new AbortController();
-    controller.abort(reason);
-    return controller.signal;
-  };
-  AbortSignal.timeout = (ms) => {
-    const controller = new AbortController();
-    const reason = new DOMException(`timed out after ${ms} ms`, "TimeoutError");
-    setTimeout(() => controller.abort(reason), ms);
-    return controller.signal;
   };
 }
 
