@@ -22,6 +22,12 @@ pub fn into_text(raw: Box<RawValue>) -> String {
     Box::<str>::from(raw).into()
 }
 
+/// A model's answer without the code fence that those with no JSON mode tend to put around it.
+pub fn unfenced(text: &str) -> &str {
+    let body = text.trim().strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
+    body.map_or(text, |body| body.trim_start_matches("json"))
+}
+
 fn compact(raw: Box<RawValue>) -> Result<Box<RawValue>, String> {
     let text = raw.get();
     let (mut compacted, mut copied, mut position, mut depth) = (String::new(), 0, 0, 0);

@@ -29,7 +29,7 @@ use crate::protocol::tools::ToolDefinition;
 use crate::protocol::{CallError, ModelId};
 
 /// The tools that an artifacts folder provides.
-pub(crate) const ARTIFACT_TOOLS: [&str; 2] = ["create_artifact", "get_artifact"];
+pub const ARTIFACT_TOOLS: [&str; 2] = ["create_artifact", "get_artifact"];
 
 /// Replacements for the direct backends, as under Friday. Policy and budgets apply to them alike.
 #[derive(Clone, Default)]
@@ -141,6 +141,8 @@ pub struct Hop {
     pub body: Option<Bytes>,
     /// The addresses that the URL's name may resolve to.
     pub reach: Reach,
+    /// Whether the caller will follow a redirect, for a backend that cannot help following it.
+    pub follows_redirects: bool,
 }
 
 /// The answer to a [`Hop`].

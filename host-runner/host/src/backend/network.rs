@@ -105,6 +105,7 @@ mod tests {
             headers: Default::default(),
             body: None,
             reach: Reach::Public,
+            follows_redirects: true,
         };
 
         let failure = Network::default().send(hop).await.err().unwrap();

@@ -40,6 +40,23 @@ pub struct McpServer {
     /// The child's environment besides `PATH` and `HOME`. See [`FROM_ENVIRONMENT`].
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub env: BTreeMap<String, String>,
+    /// Under Friday, the stored credentials that take the place of these variables.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub friday_links: BTreeMap<String, FridayLink>,
+}
+
+/// A credential that Friday stores, by its `id`, its `provider` or both.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FridayLink {
+    /// Which field of the credential.
+    pub key: String,
+    /// One credential.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    /// The service whose credential it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub provider: Option<String>,
 }
 
 /// Friday's server config.
@@ -77,10 +94,7 @@ enum Transport {
 #[serde(untagged, expecting = "a string or a stored credential")]
 enum EnvValue {
     Text(String),
-    Link {
-        #[serde(rename = "key")]
-        _key: String,
-    },
+    Link { key: String, id: Option<String>, provider: Option<String> },
 }
 
 #[derive(Deserialize)]
@@ -98,17 +112,23 @@ struct ToolFilter {
 }
 
 impl McpServer {
-    /// What granting a component's declared server means. Friday's stored credentials come from the environment.
+    /// What granting a component's declared server means. Outside Friday, its stored credentials come from the environment.
     pub fn from_declared(declared: &DeclaredServer) -> Result<Self, String> {
         let in_server = |fault: &dyn fmt::Display| format!("MCP server {}: {fault}", declared.id);
         let declaration: Declaration =
             serde_json::from_str(&declared.config).map_err(|error| in_server(&error))?;
+        let mut friday_links = BTreeMap::new();
         let env = declaration.env.into_iter().map(|(name, value)| match value {
             EnvValue::Text(text) if text != "auto" => (name, text),
-            _ => (name, FROM_ENVIRONMENT.to_owned()),
+            EnvValue::Text(_) => (name, FROM_ENVIRONMENT.to_owned()),
+            EnvValue::Link { key, id, provider } => {
+                friday_links.insert(name.clone(), FridayLink { key, id, provider });
+                (name, FROM_ENVIRONMENT.to_owned())
+            }
         });
         let mut server = Self {
             env: env.collect(),
+            friday_links,
             token_env: declaration.auth.and_then(|Auth::Bearer { token_env }| token_env),
             only_tools: declaration.tools.allow,
             except_tools: declaration.tools.deny,
@@ -123,6 +143,9 @@ impl McpServer {
     }
 
     pub(super) fn check(&self) -> Result<(), &'static str> {
+        if self.friday_links.values().any(|link| link.id.is_none() && link.provider.is_none()) {
+            return Err("a stored credential needs an id or a provider");
+        }
         match (&self.command, &self.url) {
             (Some(_), None) if self.token_env.is_some() => Err("token-env goes with url, not command"),
             (Some(_), None) => Ok(()),
@@ -157,6 +180,10 @@ impl fmt::Display for McpServer {
         });
         let token =
             self.token_env.iter().map(|name| format!("(sending ${} as its token)", name.escape_debug()));
-        f.write_str(&variables.chain(words).chain(token).collect::<Vec<_>>().join(" "))
+        let links = self.friday_links.iter().map(|(name, FridayLink { key, id, provider })| {
+            let owner = provider.iter().chain(id).map(|part| format!("{part:?} ")).collect::<String>();
+            format!("(under Friday, ${} is the stored {owner}{key:?})", name.escape_debug())
+        });
+        f.write_str(&variables.chain(words).chain(token).chain(links).collect::<Vec<_>>().join(" "))
     }
 }

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 pub use env_file::read_env_file;
 pub use limits::Limits;
-pub use mcp::{FROM_ENVIRONMENT, McpServer};
+pub use mcp::{FROM_ENVIRONMENT, FridayLink, McpServer};
 use serde::{Deserialize, Serialize};
 pub use units::{Size, Span};
 

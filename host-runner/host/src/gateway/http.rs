@@ -120,7 +120,14 @@ impl Gateway {
             reach
         };
         let url = filled_url.unwrap_or_else(|| call.url.clone());
-        Ok(Hop { method: call.method.clone(), url, headers, body: call.body.clone(), reach })
+        Ok(Hop {
+            method: call.method.clone(),
+            url,
+            headers,
+            body: call.body.clone(),
+            reach,
+            follows_redirects: call.follow_redirects,
+        })
     }
 
     pub(super) async fn perform_http(&self, call: Call, timeout: Duration) -> Result<Response, CallError> {

@@ -330,13 +330,7 @@ async fn read_object(
         _ => {}
     }
     let text = generated.message.joined_text();
-    // Models without a JSON mode tend to fence their answer.
-    let fenced = text
-        .trim()
-        .strip_prefix("```")
-        .and_then(|rest| rest.strip_suffix("```"))
-        .map(|body| body.trim_start_matches("json"));
-    Ok(match json::parse(fenced.unwrap_or(&text).to_owned()).map(json::into_text) {
+    Ok(match json::parse(json::unfenced(&text).to_owned()).map(json::into_text) {
         Ok(object) => schema.check(&object).await.map(|()| Some(object)),
         Err(fault) => Err(format!("it {fault}")),
     })
