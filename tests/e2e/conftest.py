@@ -1,8 +1,10 @@
 import functools
+import shutil
 
 import harness
 import pytest
 from broker import Broker
+from friday_daemon import Daemon, Packages
 from servers import Server
 
 
@@ -43,3 +45,19 @@ def nats(tmp_path):
     yield start
     for each in started:
         each.stop(kill=True)
+
+
+@pytest.fixture
+def daemon(nats, tmp_path):
+    """A scripted Friday daemon, on a broker of its own."""
+    scripted = Daemon(nats(), tmp_path)
+    yield scripted
+    scripted.close()
+
+
+@pytest.fixture(scope="session")
+def package(tmp_path_factory):
+    """Packages an agent for Friday: `package(component, *flags)` gives the folder."""
+    root = tmp_path_factory.mktemp("packages")
+    yield Packages(root)
+    shutil.rmtree(root)

@@ -2,11 +2,13 @@
 
 mod agents;
 mod build;
+mod friday;
 mod grants;
 mod inspect;
 mod mcp;
 mod nats;
 mod output;
+mod package;
 mod run;
 mod signals;
 mod terminal;
@@ -37,6 +39,11 @@ enum Command {
     Inspect(inspect::Args),
     /// Offer agents as tools to an MCP client, on stdin and stdout
     Mcp(mcp::Args),
+    /// Make a folder that Friday's daemon registers and runs
+    Package(package::Args),
+    /// Serve one registration or execution for Friday's daemon, as a package's launchers do
+    #[command(hide = true)]
+    Friday(friday::Args),
     /// Print a shell's completion script
     Completions {
         /// The shell to complete in
@@ -45,13 +52,15 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let command = friday::Args::of_launcher().map_or_else(|| Cli::parse().command, Command::Friday);
     terminal::init_log();
     let finished = match command {
         Command::Run(args) => block_on(run::main(args)),
         Command::Build(args) => block_on(build::main(args)),
         Command::Inspect(args) => block_on(inspect::main(args)),
         Command::Mcp(args) => block_on(mcp::main(args)),
+        Command::Package(args) => block_on(package::main(args)),
+        Command::Friday(args) => block_on(friday::main(args)),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "islet", &mut script);
