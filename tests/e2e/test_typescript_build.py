@@ -70,9 +70,10 @@ def test_package_json_gives_the_entry_the_defaults_and_missing_packages(tmp_path
         (agent_of("1", "await new Promise(() => {});"), ["can never settle"]),
         (agent_of("1", options='{ id: "a", version: 1 }'), ["version", "must be a string"]),
         (agent_of("1", options=OPTIONS.replace("}", ", hosts: [] }")), ["no option hosts", "httpHosts"]),
+        (agent_of("/a{2,1}/"), ["SyntaxError", "a{2,1}"]),
         ("export const nothing = 1;", ["export default agent("]),
     ],
-    ids=["syntax", "built-in", "package", "export", "throw", "hang", "type", "key", "no-agent"],
+    ids=["syntax", "built-in", "package", "export", "throw", "hang", "type", "key", "regex", "no-agent"],
 )
 def test_bad_source_gets_an_error_that_names_the_cause(tmp_path, source, expected):
     done = run(write(tmp_path, {"agent.ts": source}))

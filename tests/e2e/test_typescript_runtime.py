@@ -105,7 +105,8 @@ def test_no_bad_argument_gets_past_catch(case):
 
 
 def test_regular_expressions_know_unicode_properties(case):
-    assert case("letters", "Étienne and Ωmega").data == ["Étienne", "Ωmega"]
+    found = case("letters", "Étienne & Zoë-Ω^").data
+    assert found == [["Étienne", "Zoë"], ["&", "-", "^"], ["É", "Ω"], ["ë"]]
 
 
 def test_console_and_events_reach_the_operator(case):

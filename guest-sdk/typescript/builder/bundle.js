@@ -6,6 +6,7 @@ import { isBuiltin } from "node:module";
 import { posix, resolve } from "node:path";
 import { originsOf, withoutMachinePaths } from "./origins.js";
 import { requireFrom, runJob } from "./tools.js";
+import { unicodeClassesIn } from "./unicode.js";
 
 /**
  * @typedef {object} Job
@@ -32,11 +33,12 @@ await runJob(async (/** @type {Job} */ job) => {
   });
   const [map = "", code = ""] = built.outputFiles.map((file) => file.text);
   const inputs = Object.keys(built.metafile.inputs);
-  const body = expandUnicodeProperties(withoutMachinePaths(code, inputs), require);
-  const origins = JSON.stringify(originsOf(JSON.parse(map), require));
+  const body = withoutMachinePaths(code, inputs);
+  const origins = originsOf(JSON.parse(map), require);
+  const tables = JSON.stringify({ origins, unicode: unicodeClassesIn(code) });
   // The body starts on the first line, where its map has it.
-  const start = `function ($bindings, $origins, $meta, $guest) { "use strict"; ${body}\nreturn $guest; }`;
-  await writeFile(job.bundle, `((bindings) => (${start})(bindings, ${origins}, ${META}))`);
+  const start = `function ($bindings, $tables, $meta, $guest) { "use strict"; ${body}\nreturn $guest; }`;
+  await writeFile(job.bundle, `((bindings) => (${start})(bindings, ${tables}, ${META}))`);
   const files = inputs.filter((input) => !input.startsWith(`${SDK}:`));
   await writeFile(job.inputs, JSON.stringify(files.map((file) => resolve(job.root, file))));
 });
@@ -51,7 +53,7 @@ function options(job) {
   const contents = `
     import { createGuest } from "${SDK}/runtime/guest";
     const project = { load: ${load}, defaults: ${JSON.stringify(job.defaults)} };
-    $guest = createGuest(project, $bindings, $origins);`;
+    $guest = createGuest(project, $bindings, $tables);`;
   return {
     stdin: { contents, resolveDir: job.root, sourcefile: `${SDK}:entry` },
     absWorkingDir: job.root,
@@ -64,7 +66,8 @@ function options(job) {
     target: "es2024",
     supported: {
       "dynamic-import": false,
-      "regexp-unicode-property-escapes": false,
+      "regexp-sticky-and-unicode-flags": false,
+      "regexp-set-notation": false,
       hashbang: false,
     },
     define: { "process.env.NODE_ENV": '"production"', "import.meta": "$meta" },
@@ -119,23 +122,4 @@ function explain(message) {
   }
   const advice = 'Add the package to "dependencies" in package.json, and Islet installs it.';
   return { ...message, notes: /^[./]/.test(name) ? [] : [{ text: advice }] };
-}
-
-/**
- * The engine has no Unicode tables for `\p{...}`. esbuild has turned each literal that uses them into
- * `new RegExp("...")`, and here the classes are spelt out.
- * @param {string} code
- * @param {NodeJS.Require} require
- */
-function expandUnicodeProperties(code, require) {
-  const construction =
-    /new RegExp\(("(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|`(?:[^`\\\n]|\\.)*`), "([a-z]*[uv][a-z]*)"\)/g;
-  return code.replace(construction, (whole, literal, flags) => {
-    if (!/\\[pP]\{/.test(literal) || /(?<!\\)\$\{/.test(literal)) return whole;
-    const pattern = require("node:vm").runInNewContext(literal);
-    const expanded = require("regexpu-core")(pattern, flags, {
-      unicodePropertyEscapes: "transform",
-    });
-    return `new RegExp(${JSON.stringify(expanded)}, "${flags}")`;
-  });
 }

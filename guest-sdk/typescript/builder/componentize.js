@@ -31,10 +31,15 @@ const DEV_RUNTIME = `${IMPORTS.join("")}
 import { read } from "islet:dev/source@0.1.0";
 const source = () => new TextDecoder().decode(read()) + "\\n//# sourceURL=${BUNDLE_FILE}";
 const start = () => (0, eval)(source())(${BINDINGS});
-export const guest = {
-  metadata: () => start().metadata(),
-  execute: (prompt, context) => start().execute(prompt, context),
-};`;
+const call = (name) => (...args) => {
+  try {
+    return start()[name](...args);
+  } catch (error) {
+    const line = source().split("\\n")[error.lineNumber - 1]?.trim().slice(0, 200);
+    return { tag: "err", val: "the engine cannot read the agent's code: " + error + "\\n" + line };
+  }
+};
+export const guest = { metadata: call("metadata"), execute: call("execute") };`;
 
 await runJob(async (/** @type {Job} */ job) => {
   const componentize = await loadComponentizer(job.tools);

@@ -31,7 +31,8 @@ const cases = {
     now: Date.now(),
   }),
   joined: () => JOINED,
-  letters: (text) => text.match(LETTERS),
+  letters: (text) =>
+    [LETTERS, /[\p{P}\p{S}]/gu, /[\p{Lu}--[A-Z]]/gv, /[^\P{Ll}a-z]/gu].map((p) => text.match(p)),
   nan: () => ({ scores: [1, Number.NaN] }),
   explode: () => explode(),
   async explodeLater() {

@@ -15,12 +15,19 @@ import { EventLoop } from "./event-loop.js";
 import { installGlobals } from "./globals.js";
 import { loadsRepeatably } from "./preload.js";
 import { formatThrown, installStacks, type Origins } from "./stack.js";
+import { installUnicodeClasses, type UnicodeClasses } from "./unicode.js";
 
 /** What the builder knows of the agent. */
 export interface Project {
   /** Evaluates the agent's module. */
   load(): Promise<{ default?: unknown }>;
   defaults: PackageDefaults;
+}
+
+/** What the builder works out from the finished bundle. */
+export interface Tables {
+  origins: Origins;
+  unicode: UnicodeClasses;
 }
 
 interface WireContext {
@@ -44,10 +51,11 @@ export interface Guest {
 const NODE_GLOBAL =
   /^ReferenceError: (process|Buffer|require|__dirname|__filename) is not defined$/;
 
-export function createGuest(project: Project, bindings: Bindings, origins: Origins): Guest {
+export function createGuest(project: Project, bindings: Bindings, tables: Tables): Guest {
   const loop = new EventLoop(bindings.calls);
   const host = componentHost(bindings, loop);
-  installStacks(origins);
+  installStacks(tables.origins);
+  installUnicodeClasses(tables.unicode);
   installGlobals(host, loop);
 
   let loaded: { agent: Agent; metadata?: Outcome<JsonObject> } | undefined;
