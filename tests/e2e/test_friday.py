@@ -1,5 +1,6 @@
 """The life of the process that Friday's daemon starts: it always replies, and leaves when it should."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -164,6 +165,14 @@ def test_it_leaves_when_the_broker_stays_away(daemon, agent):
 
     assert run.process.wait(60) != 0
     assert "broker has gone" in run.stderr
+
+
+def test_the_brokers_url_may_hold_a_password(nats, agent, tmp_path):
+    broker = nats(authorization={"user": "friday", "password": "open-sesame"})
+    broker.url = f"nats://friday:open-sesame@{broker.host}"
+
+    with contextlib.closing(Daemon(broker, tmp_path)) as daemon:
+        assert daemon.execute(agent, "[]").data == []
 
 
 def test_a_stdin_that_was_never_open_is_no_sign_of_death(daemon, agent):

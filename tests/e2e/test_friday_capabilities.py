@@ -285,3 +285,14 @@ def test_what_the_daemon_must_not_or_cannot_fetch_is_refused(daemon, forward, tm
 
     assert kinds(done) == ["denied", "invalid-request", *["unsupported"] * 4]
     assert len(done.calls) == 1
+
+
+def test_half_an_emoji_from_the_daemon_spoils_nothing_else(daemon, run):
+    daemon.llm = lambda _: said("cut \ud83d")
+    daemon.tools["ok_cut"] = lambda _: mcp_text("cut \ud83d", is_error=True)
+    steps = {"llm": {"prompt": "hi"}}, {"tool": {"name": "ok_cut"}}
+
+    model, tool, variable = run(*steps, {"env": "DECLARED"}, context={"env": {"DECLARED": "cut \udc80"}}).data
+
+    assert [model["ok"]["text"], tool["ok"]["text"], variable] == ["cut \ufffd"] * 3
+    assert tool["ok"]["is_error"]

@@ -114,6 +114,18 @@ def test_what_a_package_cannot_hold_is_refused_with_the_fix(pack, folder, config
     assert not folder.exists()
 
 
+def test_saying_where_a_credential_is_does_not_count_as_holding_one(pack, tmp_path):
+    args = [
+        "--no-auth",
+        "stdio",
+        "--credentials",
+        str(tmp_path / "grants.toml"),
+        "Authorization: Bearer ${TOKEN}",
+    ]
+
+    assert pack(config=f"mcp.a = {{ command = 'a', args = {args} }}").status == 0
+
+
 def test_a_pattern_is_not_a_variables_name(pack):
     assert "not a variable name" in pack("--env", "*").stderr
 

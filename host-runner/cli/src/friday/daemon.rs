@@ -6,6 +6,8 @@ use islet_host::protocol::CallError;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::surrogates;
+
 /// One session's capabilities. The default has no session, for an agent that is only to be described.
 #[derive(Default)]
 pub struct Daemon {
@@ -23,7 +25,7 @@ impl Daemon {
         Self { session: Some((client, session.to_owned())) }
     }
 
-    /// Gives the reply as it came. It has no deadline of its own, since a tool may wait for a person.
+    /// Gives the reply's JSON. It has no deadline of its own, since a tool may wait for a person.
     pub(super) async fn request(&self, capability: &str, body: &impl Serialize) -> Result<Bytes, CallError> {
         let absent = || CallError::upstream(None, format!("no Friday daemon is answering {capability}"));
         let (client, session) = self.session.as_ref().ok_or_else(absent)?;
@@ -36,9 +38,10 @@ impl Daemon {
             RequestErrorKind::NoResponders => absent(),
             _ => CallError::OutcomeUnknown(format!("Friday's reply to {capability} was lost: {error}")),
         })?;
-        match failure_in(&reply.payload) {
+        let reply = surrogates::mended(reply.payload);
+        match failure_in(&reply) {
             Some(text) => Err(classify(text, capability, client.max_payload())),
-            None => Ok(reply.payload),
+            None => Ok(reply),
         }
     }
 

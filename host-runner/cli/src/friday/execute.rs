@@ -18,7 +18,7 @@ use tokio::sync::mpsc;
 
 use super::daemon::over_max_payload;
 use super::lifeline::Lifeline;
-use super::{Args, Daemon, connect, load_options, workspace_env};
+use super::{Args, Daemon, connect, load_options, surrogates, workspace_env};
 use crate::signals;
 
 /// The daemon sends its request as soon as it hears `ready`, and stops listening for that after 30 s.
@@ -78,7 +78,7 @@ async fn serve(
         loop {
             let message = requests.next().await?;
             if let Some(inbox) = message.reply {
-                return Some((inbox, message.payload));
+                return Some((inbox, surrogates::mended(message.payload)));
             }
         }
     };

@@ -66,24 +66,32 @@ fn is_relative_path(word: &str, folder: &Path) -> bool {
     Path::new(word).is_relative() && (path.is_file() || (path.is_dir() && word.contains(['.', '/'])))
 }
 
+/// A reference to a variable or a file says where a credential is, and is not one.
+fn is_literal_credential(name: &str, value: &str) -> bool {
+    looks_like_credential(name, value) && !value.contains("${") && !Path::new(value).is_file()
+}
+
 /// Names the place, and never the value.
 fn credential_in(server: &McpServer) -> Option<String> {
     let mut literals = server.env.iter().filter(|(_, value)| *value != FROM_ENVIRONMENT);
-    if let Some((name, _)) = literals.find(|(name, value)| looks_like_credential(name, value)) {
+    if let Some((name, _)) = literals.find(|(name, value)| is_literal_credential(name, value)) {
         return Some(format!("env.{name}"));
     }
     let is_in_url = |text: &String| {
-        let in_query = |url: Url| url.query_pairs().any(|(name, value)| looks_like_credential(&name, &value));
-        looks_like_credential("", text) || Url::parse(text).is_ok_and(in_query)
+        let in_query = |url: Url| url.query_pairs().any(|(name, value)| is_literal_credential(&name, &value));
+        is_literal_credential("", text) || Url::parse(text).is_ok_and(in_query)
     };
     let flags = std::iter::once("").chain(server.args.iter().map(String::as_str));
     let is_in_argument = |(before, word): (&str, &String)| {
-        let after_flag = before.starts_with("--") && !before.contains('=') && !word.starts_with('-');
+        let after_flag = before.starts_with("--")
+            && !before.starts_with("--no-")
+            && !before.contains('=')
+            && !word.starts_with('-');
         is_in_url(word)
-            || (after_flag && looks_like_credential(before, word))
+            || (after_flag && is_literal_credential(before, word))
             || word
                 .split_once(['=', ':'])
-                .is_some_and(|(name, value)| looks_like_credential(name, value.trim()))
+                .is_some_and(|(name, value)| is_literal_credential(name, value.trim()))
     };
     let argument = flags.zip(&server.args).position(is_in_argument);
     let argument = argument.map(|index| format!("argument {}", index + 1));
