@@ -1,49 +1,29 @@
 """Launch to reply under Friday: each echo agent as an Islet package, against Friday's own SDK.
 
-    ISLET_BINARY=target/release/islet python bench/friday_launch.py [--rounds N] [LANGUAGE...]
-
 The clock runs from just before the process starts until its reply is read. The peer's Python is started
 directly, without the `uv run` that a daemon may put before it.
 """
 
-import argparse
 import json
 import os
 import signal
 import socket
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
-ROOT = Path(__file__).resolve().parents[1]
-sys.path.insert(0, str(ROOT / "tests" / "e2e"))
+from rig import ECHO, ROOT, SETTLING_SECONDS, Broker, Row, harness
 
-import harness  # noqa: E402
-from broker import Broker  # noqa: E402
-
-# Each language's example, and how many times quicker than the peer it should be.
-AGENTS = {"rust": ("echo", 25), "python": ("echo-python", 10), "typescript": ("echo-typescript", 12)}
-PEER_AGENT = ROOT / "examples" / "echo-python" / "agent.py"
+# How many times quicker than the peer each language should be.
+TARGETS = {"Rust": 25, "TypeScript": 12, "Python": 10}
+PEER_AGENT = ROOT / ECHO["Python"] / "agent.py"
 PROMPT = "hello, benchmark"
 WARM_UP_ROUNDS = 3
-# The host hashes a file again on each launch until it is 2 s old.
-SETTLING_SECONDS = 2.1
-
-
-class Row(NamedTuple):
-    """`ours` and `peer` are medians in milliseconds, and `ratio` is `peer / ours`."""
-
-    measure: str
-    ours: float
-    peer: float
-    ratio: float
-    target: float
+ROUNDS = 60
 
 
 class Daemon:
@@ -96,18 +76,18 @@ class Daemon:
         return elapsed * 1000
 
 
-def launcher(example: str, folder: Path) -> list[str]:
-    done = harness.islet("package", ROOT / "examples" / example, "-o", folder / example)
+def launcher(language: str, folder: Path) -> list[str]:
+    done = harness.islet("package", ROOT / ECHO[language], "-o", folder / language)
     if done.status != 0:
         raise RuntimeError(done.stderr)
-    return [str(folder / example / "agent")]
+    return [str(folder / language / "agent")]
 
 
-def measure(languages: Iterable[str] = AGENTS, rounds: int = 40) -> list[Row]:
+def measure() -> list[Row]:
     """A row for each language. The sides take turns, so that a change in the machine's load meets them all."""
     python = subprocess.check_output([ROOT / "scripts" / "friday-peer"], text=True).strip()
     with tempfile.TemporaryDirectory() as scratch:
-        sides = {language: launcher(AGENTS[language][0], Path(scratch)) for language in languages}
+        sides = {language: launcher(language, Path(scratch)) for language in TARGETS}
         sides["peer"] = [python, str(PEER_AGENT)]
         time.sleep(SETTLING_SECONDS)
         broker = Broker(Path(scratch) / "nats")
@@ -115,36 +95,20 @@ def measure(languages: Iterable[str] = AGENTS, rounds: int = 40) -> list[Row]:
             daemon = Daemon(broker)
             timed = [
                 {side: daemon.launch_to_reply(command) for side, command in sides.items()}
-                for _ in range(WARM_UP_ROUNDS + rounds)
+                for _ in range(WARM_UP_ROUNDS + ROUNDS)
             ]
         finally:
             broker.stop(kill=True)
     medians = {side: statistics.median(times[side] for times in timed[WARM_UP_ROUNDS:]) for side in sides}
     peer = medians.pop("peer")
     return [
-        Row(f"Friday launch to reply, {language}", ours, peer, peer / ours, AGENTS[language][1])
+        Row(
+            f"Friday launch to reply, against its own SDK: {language}",
+            "ms",
+            ours,
+            peer,
+            peer / ours,
+            at_least=TARGETS[language],
+        )
         for language, ours in medians.items()
     ]
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(
-        description="Times launch to reply under Friday; fails if a target is missed."
-    )
-    parser.add_argument(
-        "languages", nargs="*", metavar="LANGUAGE", help=f"{', '.join(AGENTS)} (default: all)"
-    )
-    parser.add_argument("--rounds", type=int, default=40)
-    options = parser.parse_args()
-    if unknown := set(options.languages) - AGENTS.keys():
-        parser.error(f"no such language: {', '.join(sorted(unknown))}")
-    rows = measure(options.languages or AGENTS, options.rounds)
-    print(f"{'':<36}{'Islet':>10}{'peer':>11}{'ratio':>8}{'target':>8}")
-    for name, ours, peer, ratio, target in rows:
-        verdict = "met" if ratio >= target else "missed"
-        print(f"{name:<36}{ours:>7.2f} ms{peer:>8.1f} ms{ratio:>7.1f}x{target:>7}x  {verdict}")
-    return any(row.ratio < row.target for row in rows)
-
-
-if __name__ == "__main__":
-    sys.exit(main())

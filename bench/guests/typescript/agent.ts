@@ -1,0 +1,38 @@
+// Does one operation `count` times, and gives the milliseconds that took. Each language has the same guest.
+
+import { agent, ok } from "islet-sdk";
+
+interface Job {
+  operation: "overlap" | "http" | "llm" | "tool" | "list" | "progress" | "stream";
+  count: number;
+  url: string;
+}
+
+export default agent(
+  {
+    id: "bench-typescript",
+    version: "0.1.0",
+    description: "Makes the calls that the benchmarks time",
+    llm: { model: "openai:bench" },
+  },
+  async (prompt, ctx) => {
+    const { operation, count, url }: Job = JSON.parse(prompt);
+    const started = performance.now();
+    const operations = {
+      http: () => ctx.http.fetch(url, { errorForStatus: true }),
+      llm: () => ctx.llm.generate("hello"),
+      tool: () => ctx.tools.call("tool-0", { text: "hello" }),
+      list: () => ctx.tools.list(),
+      progress: () => ctx.stream.progress("hello"),
+      stream: async () => {
+        for await (const _piece of ctx.llm.stream("hello"));
+      },
+    };
+    if (operation === "overlap") {
+      await Promise.all(Array.from({ length: count }, operations.http));
+    } else {
+      for (let done = 0; done < count; done++) await operations[operation]();
+    }
+    return ok(performance.now() - started);
+  },
+);
