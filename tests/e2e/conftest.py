@@ -6,6 +6,7 @@ import pytest
 from broker import Broker
 from friday_daemon import Daemon, Packages
 from servers import Server
+from workers import Worker
 
 
 @pytest.fixture(scope="session")
@@ -61,3 +62,17 @@ def package(tmp_path_factory):
     root = tmp_path_factory.mktemp("packages")
     yield Packages(root)
     shutil.rmtree(root)
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Starts `islet serve` with these arguments and waits until it listens. Workers end with the test."""
+    started = []
+
+    def start(*args, **options):
+        started.append(Worker(tmp_path / f"worker-{len(started)}.log", *args, **options))
+        return started[-1].await_ready()
+
+    yield start
+    for each in started:
+        each.kill()

@@ -2,6 +2,7 @@
 
 mod agents;
 mod build;
+mod call;
 mod friday;
 mod grants;
 mod inspect;
@@ -10,6 +11,7 @@ mod nats;
 mod output;
 mod package;
 mod run;
+mod serve;
 mod signals;
 mod terminal;
 
@@ -44,6 +46,10 @@ enum Command {
     /// Serve one registration or execution for Friday's daemon, as a package's launchers do
     #[command(hide = true)]
     Friday(friday::Args),
+    /// Host agents on NATS and HTTP, as one worker of a fleet
+    Serve(serve::Args),
+    /// Run an agent that a worker serves on NATS
+    Call(call::Args),
     /// Print a shell's completion script
     Completions {
         /// The shell to complete in
@@ -61,6 +67,8 @@ fn main() -> ExitCode {
         Command::Mcp(args) => block_on(mcp::main(args)),
         Command::Package(args) => block_on(package::main(args)),
         Command::Friday(args) => block_on(friday::main(args)),
+        Command::Serve(args) => serve::main(args),
+        Command::Call(args) => block_on(call::main(args)),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "islet", &mut script);

@@ -100,6 +100,12 @@ impl Permit {
     }
 }
 
+/// Bytes that count toward a host's total until this is dropped, from [`Host::hold`](crate::Host::hold).
+#[derive(Debug)]
+pub struct Held {
+    _bytes: Charge,
+}
+
 pub(crate) fn out_of_memory() -> Failure {
     Failure::new(FailureKind::Busy, "busy: the worker is at its --max-memory-total")
 }
@@ -116,6 +122,11 @@ impl Load {
             runs: Gauge::new(capacity.map_or(u64::MAX, |capacity| capacity.max_runs.into()), None),
             memory: Gauge::new(capacity.map_or(u64::MAX, |capacity| capacity.max_memory_total.0), None),
         }
+    }
+
+    pub fn hold(&self, bytes: usize) -> Option<Held> {
+        let mut charge = self.memory.charge();
+        charge.grow(bytes).ok().map(|()| Held { _bytes: charge })
     }
 
     pub fn admit(&self) -> Result<Permit, Failure> {

@@ -9,7 +9,7 @@ use crate::cache::Cache;
 use crate::capacity::Load;
 use crate::gateway::SharedBackoff;
 use crate::program::{Program, unloadable};
-use crate::{Agent, Capacity, Failure, LoadOptions, Permit, default_cache_dir, engine};
+use crate::{Agent, Capacity, Failure, Held, LoadOptions, Permit, default_cache_dir, engine};
 
 /// How to set up a [`Host`]. The default suits a process that makes a few runs and exits.
 #[derive(Debug, Clone)]
@@ -75,6 +75,11 @@ impl Host {
     /// Takes a place for one run, or fails at once as busy. [`Agent::run`] does this unless it is given a permit.
     pub fn admit(&self) -> Result<Permit, Failure> {
         self.0.load.admit()
+    }
+
+    /// Counts bytes that outlive their run, such as a reply on its way out, if the total has room for them.
+    pub fn hold(&self, bytes: usize) -> Option<Held> {
+        self.0.load.hold(bytes)
     }
 
     /// How many runs are admitted now.

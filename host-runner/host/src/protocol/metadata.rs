@@ -94,8 +94,7 @@ const MAX_VARIABLES: usize = 256;
 impl Metadata {
     /// Ids and versions become subjects, URLs and folder names, so they are held to plain characters.
     pub(crate) fn check(&self) -> Result<(), String> {
-        let lower_case = !self.id.bytes().any(|byte| byte.is_ascii_uppercase());
-        if !(is_name(&self.id, b"-") && lower_case) {
+        if !is_agent_id(&self.id) {
             return Err(format!(
                 "id {:?} must be 1 to 64 characters of a-z, 0-9 and -, not starting with -",
                 brief(&self.id)
@@ -155,6 +154,11 @@ fn is_name(text: &str, punctuation: &[u8]) -> bool {
     text.len() <= 64
         && text.starts_with(|first: char| first.is_ascii_alphanumeric())
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || punctuation.contains(&byte))
+}
+
+/// Whether an agent could have this id.
+pub fn is_agent_id(text: &str) -> bool {
+    is_name(text, b"-") && !text.bytes().any(|byte| byte.is_ascii_uppercase())
 }
 
 pub(crate) fn is_server_id(text: &str) -> bool {

@@ -16,7 +16,7 @@ pub use call::{CallKind, Reply, Request};
 pub use context::{Context, Session, Skill, Zone};
 pub use error::{CallError, UpstreamFailure};
 pub use extras::{ArtifactRef, Extras, OutlineRef};
-pub use metadata::{DeclaredServer, EnvVar, LinkRef, LlmDefaults, Metadata};
+pub use metadata::{DeclaredServer, EnvVar, LinkRef, LlmDefaults, Metadata, is_agent_id};
 pub(crate) use metadata::{is_server_id, is_variable_name};
 pub use model::{ModelId, Provider};
 

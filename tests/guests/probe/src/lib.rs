@@ -11,6 +11,7 @@
 //! | `{"order": [calls]}` | gives their positions in the order that they complete |
 //! | `{"progress": text}`, `{"print": text}`, `{"sleep": ms}` | those |
 //! | `{"env": name}`, `{"clock": {}}`, `{"random": {}}` | gives what it reads |
+//! | `{"spin": {}}` | computes for ever |
 //! | `{"fail": message}` | returns `err` |
 //!
 //! `${NAME}` in the prompt stands for the value of that variable.
@@ -124,6 +125,9 @@ fn perform(step: &Value, context: &Context) -> Value {
         "random" => return RandomState::new().hash_one(0).into(),
         "progress" => stream::progress(text, None),
         "print" => println!("{text}"),
+        "spin" => loop {
+            std::hint::spin_loop();
+        },
         "sleep" => std::thread::sleep(Duration::from_millis(argument.as_u64().unwrap())),
         _ => return Started::new(step).finish(),
     }

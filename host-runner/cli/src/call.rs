@@ -1,0 +1,145 @@
+//! `islet call`: one run on whichever worker serves the agent, with live events.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use async_nats::{Client, ConnectOptions, HeaderMap, PublishErrorKind, StatusCode};
+use bytes::Bytes;
+use futures::StreamExt;
+use islet_host::config::Span;
+use islet_host::protocol::is_agent_id;
+use islet_host::{EventSink, Failure, FailureKind, Outcome};
+
+use crate::nats::BrokerFlags;
+use crate::run::InputArgs;
+use crate::serve::wire;
+use crate::terminal::RunProgress;
+use crate::{output, signals};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(20);
+const MAX_BACKOFF: Duration = Duration::from_secs(2);
+/// Room for all the events that a run may send, so that a slow terminal never costs the reply.
+const MAX_UNREAD_MESSAGES: usize = 1 << 17;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The id of an agent that `islet serve --nats` hosts
+    #[arg(value_parser = parse_agent_id)]
+    id: String,
+    #[command(flatten)]
+    input: InputArgs,
+    /// How long to wait, retries of "busy" included, or `off` [default: 5m]
+    #[arg(long, value_name = "TIME")]
+    deadline: Option<Span>,
+    #[command(flatten)]
+    broker: BrokerFlags,
+}
+
+fn parse_agent_id(text: &str) -> Result<String, &'static str> {
+    is_agent_id(text).then(|| text.to_owned()).ok_or("an agent's id is 1 to 64 of a-z, 0-9 and -")
+}
+
+pub async fn main(args: Args) -> Result<ExitCode> {
+    let outcome = call(&args).await.unwrap_or_else(|error| output::failure_of(&error).into());
+    output::finish(&outcome, args.input.json)
+}
+
+async fn call(args: &Args) -> Result<Outcome> {
+    let body = Bytes::from(serde_json::to_vec(&args.input.request()?)?);
+    let client = args.broker.connect(connect_options()).await?;
+    let deadline = args.deadline.unwrap_or(Span(Duration::from_mins(5)));
+    let progress = RunProgress::start(&args.id);
+    let mut call = Call { client, agent: &args.id, events: progress.sink(), refusal: None };
+    let why = tokio::select! {
+        outcome = call.until_admitted(body) => return Ok(outcome?),
+        why = impatience(deadline)? => why,
+    };
+    Ok(match call.refusal {
+        Some(busy) => Failure::new(FailureKind::Busy, format!("{busy}, and {why}; nothing ran")),
+        None => Failure::new(
+            FailureKind::OutcomeUnknown,
+            format!(
+                "the outcome is unknown: {why} with no answer, so the run may have happened or still be going"
+            ),
+        ),
+    }
+    .into())
+}
+
+pub fn connect_options() -> ConnectOptions {
+    ConnectOptions::new().name("islet call").subscription_capacity(MAX_UNREAD_MESSAGES)
+}
+
+/// Resolves, with the reason, once the caller will wait no longer.
+pub fn impatience(deadline: Span) -> std::io::Result<impl Future<Output = String>> {
+    let terminated = signals::termination()?;
+    Ok(async move {
+        match tokio::time::timeout(deadline.0, terminated).await {
+            Ok(()) => "the wait was interrupted".to_owned(),
+            Err(_) => format!("the --deadline of {deadline} passed"),
+        }
+    })
+}
+
+struct Call<'a> {
+    client: Client,
+    agent: &'a str,
+    events: EventSink,
+    /// The last "busy", while no request is out.
+    refusal: Option<Failure>,
+}
+
+impl Call<'_> {
+    /// Only "busy" is tried again: after anything else, the agent may have acted.
+    async fn until_admitted(&mut self, body: Bytes) -> Result<Outcome, Failure> {
+        let mut backoff = FIRST_BACKOFF;
+        loop {
+            self.refusal = None;
+            match self.attempt(body.clone()).await? {
+                Outcome { result: Err(busy), .. } if busy.kind == FailureKind::Busy => {
+                    self.refusal = Some(busy)
+                }
+                outcome => return Ok(outcome),
+            }
+            tokio::time::sleep(backoff.mul_f64(rand::random_range(0.5..1.0))).await;
+            backoff = MAX_BACKOFF.min(backoff * 2);
+        }
+    }
+
+    async fn attempt(&self, body: Bytes) -> Result<Outcome, Failure> {
+        let unsent = |error: &dyn std::fmt::Display| {
+            Failure::new(FailureKind::Host, format!("cannot send the request: {error}"))
+        };
+        // One subscription takes the events and the reply, which keeps their order.
+        let inbox = self.client.new_inbox();
+        let (events, reply) = (format!("{inbox}.events"), format!("{inbox}.reply"));
+        let mut messages =
+            self.client.subscribe(format!("{inbox}.*")).await.map_err(|error| unsent(&error))?;
+        let mut headers = HeaderMap::new();
+        headers.insert(wire::STREAM_HEADER, events.as_str());
+        let subject = wire::execute_subject(self.agent);
+        let sent = self.client.publish_with_reply_and_headers(subject, reply, headers, body).await;
+        sent.map_err(|error| match error.kind() {
+            PublishErrorKind::MaxPayloadExceeded => Failure::new(
+                FailureKind::Input,
+                format!("{}; raise the broker's max_payload, or use --durable", unsent(&error)),
+            ),
+            _ => unsent(&error),
+        })?;
+        while let Some(message) = messages.next().await {
+            if message.status == Some(StatusCode::NO_RESPONDERS) {
+                let message = format!("no worker serves {}; start one with `islet serve --nats`", self.agent);
+                return Err(Failure::new(FailureKind::NotFound, message));
+            }
+            if *message.subject != events {
+                return wire::decode_reply(&message);
+            }
+            serde_json::from_slice(&message.payload).into_iter().for_each(&*self.events);
+        }
+        Err(Failure::new(
+            FailureKind::OutcomeUnknown,
+            "the outcome is unknown: the connection to NATS closed",
+        ))
+    }
+}

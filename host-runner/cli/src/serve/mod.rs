@@ -1,0 +1,129 @@
+//! `islet serve`: a long-lived worker that hosts many agents, on NATS and on HTTP.
+
+mod http;
+mod metrics;
+mod nats;
+mod reload;
+mod streamed;
+mod worker;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures::future::{join_all, try_join_all};
+use islet_host::config::{Size, Span};
+use islet_host::{Capacity, Host, HostOptions};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::time::timeout;
+
+pub use self::nats::wire;
+use self::reload::Watch;
+use self::worker::Worker;
+use crate::agents::{self, AgentSpec};
+use crate::build::Form;
+use crate::grants::Grants;
+use crate::nats::{BrokerFlags, round_trip};
+use crate::{output, signals};
+
+/// How long the last answers get to leave, after the runs have ended.
+const FAREWELL: Duration = Duration::from_secs(3);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Components or source; with none, the [agents.NAME] tables of --config
+    agents: Vec<PathBuf>,
+    /// Runs at once; more are refused as busy
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    max_runs: u32,
+    /// Memory for all runs together; near it, more are refused as busy
+    #[arg(long, value_name = "SIZE", default_value = "4GiB")]
+    max_memory_total: Size,
+    /// How long runs get to finish after SIGTERM, before they are cancelled
+    #[arg(long, value_name = "TIME", default_value = "25s")]
+    drain_timeout: Span,
+    #[command(flatten)]
+    grants: Grants,
+    #[command(flatten)]
+    http: http::Flags,
+    #[command(flatten)]
+    broker: BrokerFlags,
+}
+
+pub fn main(args: Args) -> Result<ExitCode> {
+    raise_file_limit(args.max_runs);
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    let served = runtime.block_on(serve(args));
+    // A new version that is still compiling must not hold up the exit.
+    runtime.shutdown_background();
+    served.map(|()| ExitCode::SUCCESS)
+}
+
+/// Enough for each run's caller and a few of its calls. MCP servers inherit the limit, and some programs
+/// take minutes to start under the hard one, since they close every possible descriptor.
+fn raise_file_limit(max_runs: u32) {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let wanted = (4096 + 8 * u64::from(max_runs)).min(maximum.unwrap_or(u64::MAX));
+    if current.is_some_and(|current| current < wanted)
+        && let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum })
+    {
+        tracing::warn!("cannot raise the limit on open files to {wanted}: {error}");
+    }
+}
+
+async fn serve(args: Args) -> Result<()> {
+    let specs = AgentSpec::several(&args.agents, &args.grants)?;
+    // What is quick to refuse comes before the agents, which may take a while to build.
+    let on_nats = args.broker.nats.is_some();
+    let http = args.http.bind(!on_nats)?;
+    let client = if on_nats { Some(args.broker.connect(nats::connect_options()).await?) } else { None };
+
+    let capacity = Capacity { max_runs: args.max_runs, max_memory_total: args.max_memory_total };
+    let host = Host::new(HostOptions { capacity: Some(capacity), ..HostOptions::default() })?;
+    let watches = try_join_all(specs.iter().map(|spec| Watch::new(&spec.path))).await?;
+    let agents = agents::load_all(&host, &specs, Form::Snapshot).await?;
+    let worker = Arc::new(Worker::new(host, capacity, agents));
+    for (watch, served) in watches.into_iter().zip(&worker.agents) {
+        tracing::info!("serving {}", served.describe());
+        tokio::spawn(watch.keep_current(worker.clone(), served.clone()));
+    }
+
+    let terminated = signals::termination()?;
+    let mut addresses = Vec::new();
+    if let Some(client) = &client {
+        nats::start(&worker, client).await?;
+        addresses.push("NATS".to_owned());
+    }
+    if let Some(http) = http {
+        addresses.push(format!("http://{}", http.start(&worker)?));
+    }
+    output::print(&format!("listening on {}\n", addresses.join(" and ")))?;
+
+    terminated.await;
+    drain(&worker, args.drain_timeout).await?;
+    if let Some(client) = &client {
+        let _ = timeout(FAREWELL, round_trip(client)).await;
+    }
+    join_all(worker.agents.iter().map(|served| async { served.agent().shutdown().await })).await;
+    Ok(())
+}
+
+/// Takes no more work and waits for the rest, until the time is up or a second signal comes.
+async fn drain(worker: &Worker, limit: Span) -> Result<()> {
+    let insisted = signals::termination()?;
+    tracing::info!("draining {} runs, for up to {limit}", worker.host.active_runs());
+    worker.draining.cancel();
+    worker.tasks.close();
+    tokio::select! {
+        _ = timeout(limit.0, worker.tasks.wait()) => {}
+        () = insisted => {}
+    }
+    if worker.host.active_runs() > 0 {
+        tracing::warn!("stopping {} runs that have not finished", worker.host.active_runs());
+    }
+    worker.stopping.cancel();
+    let _ = timeout(FAREWELL, worker.tasks.wait()).await;
+    Ok(())
+}
