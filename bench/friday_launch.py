@@ -13,7 +13,6 @@ import subprocess
 import tempfile
 import time
 import uuid
-from collections.abc import Sequence
 from pathlib import Path
 
 from rig import ECHO, ROOT, SETTLING_SECONDS, Broker, Row, harness
@@ -49,7 +48,7 @@ class Daemon:
         size = int(self.read_until(b"MSG").split()[-1])
         return self.lines.read(size + 2)[:size]
 
-    def launch_to_reply(self, command: Sequence[str]) -> float:
+    def launch_to_reply(self, command: list[str]) -> float:
         session = {"id": str(uuid.uuid4()), "workspace_id": "bench", "user_id": "", "datetime": ""}
         body = json.dumps(
             {"prompt": PROMPT, "context": {"env": {}, "config": {}, "input": {}, "session": session}}

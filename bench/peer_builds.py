@@ -59,6 +59,12 @@ def wasmtime_serve() -> list[object]:
         subprocess.check_call(
             [*install, "--no-default-features", "--features", WASMTIME_FEATURES, "--target-dir", str(TARGET)]
         )
-    tuning = "pooling-allocator=yes,pooling-pagemap-scan=yes,pooling-memory-keep-resident=2097152,pooling-table-keep-resident=2097152"
+    pooling = [
+        "allocator=yes",
+        "pagemap-scan=yes",
+        "memory-keep-resident=2097152",
+        "table-keep-resident=2097152",
+    ]
+    tuning = ",".join(f"pooling-{option}" for option in pooling)
     guest = build("serve-guest", "wasm32-wasip2") / "serve-guest.wasm"
     return [root / "bin" / "wasmtime", "serve", "-S", "cli", "-O", tuning, guest]

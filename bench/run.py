@@ -39,7 +39,8 @@ def line(row: Row) -> str:
         f"{word} {figure(limit, bound)}" for word, limit in [("≥", row.at_least), ("≤", row.at_most)] if limit
     )
     verdict = f"{target}: **missed**" if row.missed else target
-    return f"| {row.measure} | {figure(row.ours, unit)} | {figure(row.peer, unit)} | {figure(row.ratio, 'x')} | {verdict} |"
+    cells = [row.measure, figure(row.ours, unit), figure(row.peer, unit), figure(row.ratio, "x"), verdict]
+    return f"| {' | '.join(cells)} |"
 
 
 def main() -> int:
