@@ -7,11 +7,12 @@
 use std::fs::{self, File, Metadata};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Read, Write};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use rustix::fs::{CWD, Mode, OFlags, openat};
 use sha2::{Digest, Sha256};
 use wasmtime::Engine;
 use wasmtime::component::Component;
@@ -33,41 +34,59 @@ pub(crate) fn digest_of(bytes: &[u8]) -> String {
 pub(crate) struct Cache {
     root: PathBuf,
     engine_key: u64,
-}
-
-/// Compiled code runs with the host's rights, so only this user may have been able to write it.
-fn is_ours(file: &Metadata) -> bool {
-    file.uid() == rustix::process::geteuid().as_raw() && file.mode() & 0o022 == 0
+    user: u32,
 }
 
 impl Cache {
     pub fn new(cache_dir: &Path, engine: &Engine) -> Self {
         let mut hasher = DefaultHasher::new();
         engine.precompile_compatibility_hash().hash(&mut hasher);
-        Self { root: cache_dir.join("compiled"), engine_key: hasher.finish() }
+        Self {
+            root: cache_dir.join("compiled"),
+            engine_key: hasher.finish(),
+            user: rustix::process::geteuid().as_raw(),
+        }
     }
 
-    fn open(&self, name: &str) -> Option<File> {
-        File::open(self.root.join(name))
-            .ok()
-            .filter(|file| file.metadata().is_ok_and(|file| file.is_file() && is_ours(&file)))
+    /// Compiled code runs with the host's rights, so only this user may have been able to write it, or to
+    /// rename or link it into place.
+    fn open_own(&self, folder: impl AsFd, name: &Path) -> io::Result<File> {
+        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let file = File::from(openat(folder, name, flags, Mode::empty())?);
+        let stood = file.metadata()?;
+        if stood.uid() != self.user || stood.mode() & 0o022 != 0 {
+            return Err(io::Error::other(format!("other users can change {}", self.root.display())));
+        }
+        Ok(file)
+    }
+
+    fn open(&self, name: &str) -> io::Result<File> {
+        let root = self.open_own(CWD, &self.root)?;
+        name.split('/').try_fold(root, |folder, name| self.open_own(folder, name.as_ref()))
+    }
+
+    /// Makes one of the cache's folders, unless someone else has.
+    fn folder(&self, name: &str) -> io::Result<PathBuf> {
+        let (path, mut builder) = (self.root.join(name), fs::DirBuilder::new());
+        builder.recursive(true).mode(0o700).create(&self.root)?;
+        self.open_own(CWD, &self.root)?;
+        builder.create(&path)?;
+        self.open(name).map(|_| path)
     }
 
     fn read_digest(&self, name: &str) -> Option<String> {
         let mut digest = [0; 64];
-        self.open(name)?.read_exact(&mut digest).ok()?;
+        self.open(name).ok()?.read_exact(&mut digest).ok()?;
         String::from_utf8(digest.to_vec())
             .ok()
             .filter(|digest| digest.bytes().all(|byte| byte.is_ascii_hexdigit()))
     }
 
     fn write(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
-        let path = self.root.join(name);
-        let folder = path.parent().unwrap_or(&self.root);
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        let folder = self.folder(name.split_once('/').map_or(name, |(folder, _)| folder))?;
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
         file.write_all(bytes)?;
-        file.persist(path)?;
+        file.persist(self.root.join(name))?;
         Ok(())
     }
 
@@ -104,7 +123,7 @@ impl Cache {
 
     pub fn load(&self, engine: &Engine, digest: &str) -> Option<Component> {
         let code_digest = self.read_digest(&self.index(digest))?;
-        let mut file = self.open(&format!("code/{code_digest}"))?;
+        let mut file = self.open(&format!("code/{code_digest}")).ok()?;
         let stood = file.metadata().ok()?;
         if self.known_digest(&stood).as_ref() != Some(&code_digest) {
             let mut code = Vec::new();
@@ -129,7 +148,7 @@ impl Cache {
     fn prune(&self) {
         let files = ["code", "index", "digests"]
             .into_iter()
-            .flat_map(|folder| fs::read_dir(self.root.join(folder)))
+            .flat_map(|folder| self.folder(folder).and_then(fs::read_dir))
             .flatten()
             .flatten();
         for file in files {
@@ -138,5 +157,22 @@ impl Cache {
                 let _ = fs::remove_file(file.path());
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn another_users_cache_is_neither_read_nor_written() {
+        let (folder, digest) = (tempfile::tempdir().unwrap(), digest_of(b""));
+        let owners = Cache::new(folder.path(), &Engine::default());
+        owners.write("index/a", digest.as_bytes()).unwrap();
+        assert_eq!(owners.read_digest("index/a"), Some(digest));
+
+        let strangers = Cache { user: owners.user + 1, ..owners };
+        assert_eq!(strangers.read_digest("index/a"), None);
+        assert!(strangers.write("index/b", b"").unwrap_err().to_string().contains("other users"));
     }
 }
