@@ -80,7 +80,14 @@ impl RequestContext {
             ["env", "config", "input", "session", "output_schema", "skills", "llm_config"];
         check_size(text.len())?;
         let text = without_bom(text);
-        let unreadable = |error: serde_json::Error| bad_input(brief(&error.to_string()));
+        if text.trim().is_empty() {
+            return Err(bad_input("it is empty; write {} for no context"));
+        }
+        let unreadable = |error: serde_json::Error| {
+            let hint =
+                if error.is_syntax() { "; JSON has no comments, code fences, NaN or Infinity" } else { "" };
+            bad_input(brief(&error.to_string()) + hint)
+        };
         let keys: BTreeMap<String, IgnoredAny> = serde_json::from_str(text).map_err(unreadable)?;
         if let Some(key) = keys.keys().find(|key| !KEYS.contains(&key.as_str())) {
             return Err(bad_input(format!(
@@ -171,4 +178,17 @@ impl RequestSession {
 /// Refuses a prompt and context that are too large together.
 pub(crate) fn check_input_size(prompt: &str, context: &Context) -> Result<(), Failure> {
     check_size(prompt.len() + context.config.len() + context.input.len())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::RequestContext;
+
+    #[test]
+    fn what_people_write_in_place_of_json_is_named() {
+        for (text, cause) in [(" \n", "empty"), ("// a\n{}", "comments"), (r#"{"config":{"a":NaN}}"#, "NaN")]
+        {
+            assert!(RequestContext::from_written(text).unwrap_err().message.contains(cause), "{text}");
+        }
+    }
 }

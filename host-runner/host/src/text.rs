@@ -27,3 +27,8 @@ pub(crate) fn with_causes(error: &(dyn Error + 'static)) -> String {
 pub(crate) fn without_bom(text: &str) -> &str {
     text.strip_prefix('\u{feff}').unwrap_or(text)
 }
+
+/// The same text with `\n` for each line ending, so that a value of several lines is alike however it was saved.
+pub(crate) fn with_plain_newlines(text: &str) -> String {
+    text.replace("\r\n", "\n").replace('\r', "\n")
+}

@@ -15,7 +15,7 @@ pub fn read_env_file(path: &Path) -> Result<BTreeMap<String, String>, Failure> {
 
 /// Faults give the line's number and never its text, which may be a secret.
 fn parse(text: &str) -> Result<BTreeMap<String, String>, String> {
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let text = crate::text::with_plain_newlines(text);
     let mut variables = BTreeMap::new();
     let mut rest = text.trim_start();
     while !rest.is_empty() {

@@ -130,10 +130,16 @@ impl Config {
     }
 
     fn parse(text: &str) -> Result<Self, String> {
-        let config: Self = toml::from_str(text).map_err(|error| {
+        let text = crate::text::with_plain_newlines(text);
+        let config: Self = toml::from_str(&text).map_err(|error| {
             // The library's own form quotes the line, which may hold a credential.
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-            format!("line {}: {}", before.matches('\n').count() + 1, error.message())
+            let number = before.matches('\n').count();
+            let looks_plain = |c: &char| !c.is_ascii() && (c.is_whitespace() || "“”‘’\u{200b}".contains(*c));
+            let pasted = text.lines().nth(number).and_then(|line| line.chars().find(looks_plain));
+            let hint =
+                pasted.map(|c| format!("; retype its U+{:04X} as a plain space or quote", u32::from(c)));
+            format!("line {}: {}{}", number + 1, error.message(), hint.unwrap_or_default())
         })?;
         if config.path.is_some() {
             return Err("`path` belongs in an [agents.NAME] table".to_owned());
@@ -197,11 +203,13 @@ fn in_file(path: &Path, fault: impl std::fmt::Display) -> Failure {
 
 fn read_small_file(path: &Path) -> Result<String, Failure> {
     const MAX_BYTES: u64 = 1 << 20;
-    let mut text = String::new();
-    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text));
+    let mut bytes = Vec::new();
+    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
     if read.map_err(|error| in_file(path, error))? as u64 > MAX_BYTES {
         return Err(in_file(path, "the file is over 1 MiB"));
     }
+    let text =
+        String::from_utf8(bytes).map_err(|_| in_file(path, "it is not UTF-8 text; save it as UTF-8"))?;
     Ok(crate::text::without_bom(&text).to_owned())
 }
 
@@ -250,6 +258,20 @@ mod tests {
         let fault = Config::parse("[allow]\nhttp = ['*']\n[agents.a]\npath = 'a.wasm'").unwrap_err();
         assert!(fault.contains("each agent has its own grants"));
         assert!(Config::parse("[limits]\ntimeout = '1s'\n[agents.a]\npath = 'a.wasm'").is_ok());
+    }
+
+    #[test]
+    fn line_endings_do_not_reach_a_value() {
+        for newline in ["\r\n", "\r"] {
+            let config = Config::parse(&"[env]\nA = '''one\ntwo'''\n".replace('\n', newline)).unwrap();
+            assert_eq!(config.env["A"], "one\ntwo");
+        }
+    }
+
+    #[test]
+    fn a_character_that_only_looks_right_is_named() {
+        assert!(Config::parse("model\u{a0}= 'openai:m'").unwrap_err().contains("U+00A0"));
+        assert!(Config::parse("\nmodel = “openai:m”").unwrap_err().contains("U+201C"));
     }
 
     #[test]
