@@ -58,6 +58,8 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    #[cfg(target_env = "gnu")]
+    spare_address_space();
     let command = friday::Args::of_launcher().map_or_else(|| Cli::parse().command, Command::Friday);
     terminal::init_log();
     let finished = match command {
@@ -76,6 +78,16 @@ fn main() -> ExitCode {
         }
     };
     finished.unwrap_or_else(|error| output::report(&output::failure_of(&error)))
+}
+
+/// Glibc reserves 64 MiB for each thread that allocates, which under `ulimit -v` would leave nothing for guests.
+#[cfg(target_env = "gnu")]
+fn spare_address_space() {
+    if rustix::process::getrlimit(rustix::process::Resource::As).current.is_some() {
+        // SAFETY: no other thread exists yet.
+        #[allow(unsafe_code)]
+        let _ = unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
+    }
 }
 
 /// Runs a one-shot command on this thread: starting a thread pool would take longer than most runs.

@@ -1,8 +1,9 @@
 //! Stderr: the log, a spinner for slow work, and a run's progress. Nothing reaches it unescaped.
 
+mod stderr;
+
 use std::borrow::Cow;
 use std::fmt::Write as _;
-use std::io::Write as _;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -45,7 +46,7 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 /// Writes a line to stderr. Its later lines are indented, so that a guest's text cannot pass for the host's.
 pub fn line(prefix: impl std::fmt::Display, text: &str) {
     let line = format!("{prefix}{}\n", printable(text.trim_end()).replace('\n', "\n  "));
-    let write = || drop(std::io::stderr().write_all(line.as_bytes()));
+    let write = || stderr::write(&line);
     match spinners().last() {
         Some((_, spinner)) => spinner.suspend(write),
         None => write(),

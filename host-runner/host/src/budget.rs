@@ -9,6 +9,9 @@ use tokio::sync::Notify;
 use crate::config::Limits;
 use crate::protocol::{CallError, CallKind, llm};
 
+/// Listing tools costs the operator nothing, but each listing is a task for the host.
+const MAX_LISTINGS: u32 = 1000;
+
 /// What a run has spent.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -40,6 +43,7 @@ pub(crate) struct Budget {
 
 struct Ledger {
     usage: Usage,
+    listings: u32,
     reserved: u64,
     /// What the reservations would charge if dropped now.
     at_risk: u64,
@@ -67,7 +71,11 @@ pub(crate) struct Reservation<'a> {
 
 impl Budget {
     pub fn new(limits: Limits, usage: Usage) -> Self {
-        Self { limits, ledger: Mutex::new(Ledger { usage, reserved: 0, at_risk: 0 }), settled: Notify::new() }
+        Self {
+            limits,
+            ledger: Mutex::new(Ledger { usage, listings: 0, reserved: 0, at_risk: 0 }),
+            settled: Notify::new(),
+        }
     }
 
     fn ledger(&self) -> MutexGuard<'_, Ledger> {
@@ -81,7 +89,7 @@ impl Budget {
     }
 
     pub fn count(&self, kind: CallKind) -> Result<(), CallError> {
-        let usage = &mut self.ledger().usage;
+        let Ledger { usage, listings, .. } = &mut *self.ledger();
         let (count, limit, what, flag) = match kind {
             CallKind::Llm => (&mut usage.llm_calls, self.limits.max_llm_calls(), "LLM", "--max-llm-calls"),
             CallKind::Http => {
@@ -90,7 +98,15 @@ impl Budget {
             CallKind::Tool => {
                 (&mut usage.tool_calls, self.limits.max_tool_calls(), "tool", "--max-tool-calls")
             }
-            CallKind::ToolList => return Ok(()),
+            CallKind::ToolList if *listings < MAX_LISTINGS => {
+                *listings += 1;
+                return Ok(());
+            }
+            CallKind::ToolList => {
+                return Err(CallError::OverBudget(format!(
+                    "the run has listed its tools {MAX_LISTINGS} times"
+                )));
+            }
         };
         if *count >= limit {
             return Err(CallError::OverBudget(format!(

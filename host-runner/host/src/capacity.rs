@@ -75,6 +75,11 @@ impl Charge {
         Ok(())
     }
 
+    /// A separate share of the same gauge.
+    pub fn sibling(&self) -> Self {
+        self.gauge.charge()
+    }
+
     pub fn limit(&self) -> u64 {
         self.gauge.limit
     }

@@ -5,10 +5,11 @@ use std::time::Duration;
 use rustix::process::{Resource, getrlimit};
 use wasmtime::{Config, Enabled, Engine, InstanceAllocationStrategy, PoolingAllocationConfig};
 
+use crate::config::Size;
 use crate::{Capacity, Failure, FailureKind};
 
 /// How long a computing guest keeps its thread before other runs get a turn.
-const TIME_SLICE: Duration = Duration::from_millis(4);
+pub(crate) const TIME_SLICE: Duration = Duration::from_millis(4);
 /// Interpreters recurse deeply: CPython needs this for its default limit of 1,000 frames.
 const GUEST_STACK: usize = 2 << 20;
 /// Host functions run on top of the guest's stack.
@@ -18,10 +19,27 @@ const HOST_STACK: usize = 1 << 20;
 pub(crate) const MAX_MEMORIES: u32 = 4;
 pub(crate) const MAX_TABLES: u32 = 16;
 pub(crate) const MAX_TABLE_ELEMENTS: usize = 200_000;
-pub(crate) const MAX_CORE_INSTANCES: u32 = 500;
+pub(crate) const MAX_INSTANCES: u32 = 500;
 
 /// Slots beyond `max_runs`, so that a full worker can still read a new component's metadata.
 const SPARE_SLOTS: u32 = 8;
+
+/// What a memory can grow by without moving, where address space is limited.
+const ROOM_TO_GROW: u64 = 16 << 20;
+
+/// Under `ulimit -v`, runs get only part of the address space, since the host aborts if it cannot allocate.
+pub(crate) fn within_address_space(wanted: Capacity) -> Capacity {
+    let Some(limit) = getrlimit(Resource::As).current else { return wanted };
+    let (share, for_each_run) = (limit / 4, ROOM_TO_GROW + (GUEST_STACK + HOST_STACK) as u64);
+    let max_runs = wanted.max_runs.min((share / for_each_run).try_into().unwrap_or(u32::MAX).max(1));
+    let max_memory_total = Size(wanted.max_memory_total.0.min(share));
+    if (max_runs, max_memory_total) != (wanted.max_runs, wanted.max_memory_total) {
+        tracing::warn!(
+            "ulimit -v leaves room for {max_runs} runs at once and {max_memory_total} for them all"
+        );
+    }
+    Capacity { max_runs, max_memory_total }
+}
 
 /// With a capacity, instances come from a pool, which is quicker for each run and slower to start.
 pub(crate) fn build(capacity: Option<Capacity>) -> Result<Engine, Failure> {
@@ -40,7 +58,7 @@ pub(crate) fn build(capacity: Option<Capacity>) -> Result<Engine, Failure> {
     // Each memory normally reserves 4 GiB of address space to do without bounds checks.
     let address_space_is_limited = getrlimit(Resource::As).current.is_some();
     if address_space_is_limited {
-        config.memory_reservation(0).memory_reservation_for_growth(16 << 20).memory_guard_size(64 << 10);
+        config.memory_reservation(0).memory_reservation_for_growth(ROOM_TO_GROW).memory_guard_size(64 << 10);
     }
     let pooled = capacity.filter(|_| !address_space_is_limited).and_then(|capacity| {
         let pooled = Engine::new(
@@ -70,7 +88,7 @@ fn pool(capacity: Capacity) -> PoolingAllocationConfig {
         .total_memories(slots)
         // Each toolchain's components have one memory and up to four tables.
         .total_tables(slots.saturating_mul(4))
-        .total_core_instances(slots.saturating_mul(MAX_CORE_INSTANCES))
+        .total_core_instances(slots.saturating_mul(MAX_INSTANCES))
         .max_memories_per_module(MAX_MEMORIES)
         .max_tables_per_module(MAX_TABLES)
         .table_elements(MAX_TABLE_ELEMENTS)

@@ -45,7 +45,7 @@ impl Host {
         Ok(Self(Arc::new(Shared {
             engine,
             cache,
-            load: Load::new(options.capacity),
+            load: Load::new(options.capacity.map(engine::within_address_space)),
             backoff: Arc::default(),
         })))
     }

@@ -28,6 +28,21 @@ pub fn unfenced(text: &str) -> &str {
     body.map_or(text, |body| body.trim_start_matches("json"))
 }
 
+/// About how much memory the values in `text` take once parsed, besides their strings.
+pub(crate) fn size_as_tree(text: &str) -> usize {
+    const VALUE_BYTES: usize = 128;
+    let (mut position, mut values) = (0, 0);
+    while let Some(byte) = text.as_bytes().get(position) {
+        position += 1;
+        match byte {
+            b'"' => position = end_of_string(text.as_bytes(), position),
+            b'{' | b'[' | b',' | b':' => values += 1,
+            _ => {}
+        }
+    }
+    values * VALUE_BYTES
+}
+
 fn compact(raw: Box<RawValue>) -> Result<Box<RawValue>, String> {
     let text = raw.get();
     let (mut compacted, mut copied, mut position, mut depth) = (String::new(), 0, 0, 0);

@@ -10,6 +10,7 @@ use wasmtime::component::{Component, ComponentExportIndex, InstancePre};
 
 use crate::cache::{Cache, digest_of};
 use crate::engine::{MAX_MEMORIES, MAX_TABLES};
+use crate::layout::{self, Fault};
 use crate::link::{self, WORLD_SERIES};
 use crate::run::RunState;
 use crate::text::{brief, cut};
@@ -57,7 +58,7 @@ impl Program {
         let file = File::open(path).map_err(|error| error.to_string())?;
         let stood = file
             .metadata()
-            .and_then(|stood| (&file).read_to_end(&mut wasm).map(|_| stood))
+            .and_then(|stood| (&file).take(MAX_COMPONENT_BYTES).read_to_end(&mut wasm).map(|_| stood))
             .map_err(|error| error.to_string())?;
         match wasm.get(..8) {
             Some(b"\0asm\x01\0\0\0") => {
@@ -109,10 +110,20 @@ fn compile(
     let name = path.file_name().unwrap_or_default().display();
     let _step =
         tracing::info_span!(target: STEP_SPANS, "step", label = format!("Compiling {name} (first use)"));
-    let invalid =
-        |error: wasmtime::Error| format!("it is damaged or unsupported: {}", cut(&format!("{error:#}"), 600));
+    let invalid = |error: wasmtime::Error| {
+        let cause = cut(&format!("{error:#}"), 600);
+        format!("it is damaged or unsupported: {cause}; copy it again, or {HOW_TO_BUILD}")
+    };
+    layout::check(wasm).map_err(|fault| match fault {
+        Fault::Damaged(error) => invalid(error.into()),
+        Fault::Excessive(limit) => limit,
+    })?;
     let component = Component::from_binary(engine, wasm).map_err(invalid)?;
     let Some(cache) = cache else { return Ok(component) };
+    // Another process may have finished first, and two compiles do not give the same bytes.
+    if let Some(stored) = cache.load(engine, digest) {
+        return Ok(stored);
+    }
     if let Err(error) = cache.store(digest, &component.serialize().map_err(invalid)?) {
         tracing::warn!(
             "cannot write to the cache, so each start compiles again: {error}; set ISLET_CACHE_DIR"

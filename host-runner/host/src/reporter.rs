@@ -47,6 +47,11 @@ fn past_limit(what: &str) -> Result<(), Failure> {
     Err(Failure::new(FailureKind::Limit, format!("the agent {what}")))
 }
 
+/// It is worth checking an event's text before it becomes JSON, which can be six times as long.
+pub(crate) fn check_event_size(bytes: usize) -> Result<(), Failure> {
+    if bytes > MAX_EVENT_BYTES { past_limit("sent an event of over 1 MiB") } else { Ok(()) }
+}
+
 impl Reporter {
     pub fn new(sink: Option<EventSink>) -> Self {
         Self { sink, ..Self::default() }
@@ -56,9 +61,8 @@ impl Reporter {
         let bytes = event.kind.len() + event.data.get().len();
         self.events += 1;
         self.event_bytes += bytes;
-        if bytes > MAX_EVENT_BYTES {
-            past_limit("sent an event of over 1 MiB")
-        } else if self.events > MAX_EVENTS || self.event_bytes > MAX_EVENT_BYTES_IN_ALL {
+        check_event_size(bytes)?;
+        if self.events > MAX_EVENTS || self.event_bytes > MAX_EVENT_BYTES_IN_ALL {
             past_limit("sent over 100,000 events or 64 MiB of them")
         } else {
             Ok(())

@@ -6,13 +6,17 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
+use rustix::io::Errno;
 use slab::Slab;
-use wasmtime::component::{ComponentExportIndex, ComponentNamedList, ComponentType, Lift, Lower};
+use wasmtime::component::{
+    ComponentExportIndex, ComponentNamedList, ComponentType, Instance, Lift, Lower, TypedFunc,
+};
 use wasmtime::{PoolConcurrencyLimitError, ResourceLimiter, Store, Trap, UpdateDeadline};
 
 use crate::capacity::{Charge, Gauge, out_of_memory};
 use crate::config::{Limits, Size, Span};
-use crate::engine::{MAX_CORE_INSTANCES, MAX_TABLE_ELEMENTS};
+use crate::cpu::CpuMeter;
+use crate::engine::{MAX_TABLE_ELEMENTS, TIME_SLICE};
 use crate::policy::EnvPolicy;
 use crate::program::Program;
 use crate::protocol::{Context, Extras, Metadata};
@@ -25,6 +29,9 @@ use crate::{Failure, FailureKind, MAX_PAYLOAD, Outcome, Success, json};
 const MAX_COPY_BYTES: usize = 2 * MAX_PAYLOAD;
 const MAX_METADATA_BYTES: usize = 1 << 20;
 const MAX_HANDLES: usize = 30_000;
+const TOO_MUCH_DATA: &str = "the agent passed the host over 64 MiB at once";
+
+type Execute<'a> = TypedFunc<(&'a str, &'a Context), (AgentResult,)>;
 
 #[derive(ComponentType, Lift)]
 #[component(variant)]
@@ -38,12 +45,13 @@ enum AgentResult {
 /// All that the host keeps for one instance.
 pub(crate) struct RunState {
     pub seam: Seam,
-    pub extras: Extras,
+    extras: (Extras, Option<Charge>),
     /// The deadline of each WASI pollable.
     pub deadlines: Slab<u64>,
     /// The rules that the run's variables came from, and the names that they withheld.
     env: Option<(Arc<EnvPolicy>, Vec<String>)>,
     memory: MemoryCap,
+    paused: Instant,
 }
 
 impl RunState {
@@ -53,8 +61,26 @@ impl RunState {
         limit: Size,
         worker_memory: &Arc<Gauge>,
     ) -> Self {
-        let memory = MemoryCap { limit, used: 0, worker_share: worker_memory.charge(), has_started: false };
-        Self { seam, extras: Extras::default(), deadlines: Slab::new(), env, memory }
+        let memory = MemoryCap { limit, used: 0, worker_share: worker_memory.charge() };
+        Self { seam, extras: Default::default(), deadlines: Slab::new(), env, memory, paused: Instant::now() }
+    }
+
+    /// For imports whose cost grows with their arguments. The epoch interrupts only loops and the guest's own
+    /// functions, so a long row of calls to one would keep the thread, past every limit.
+    pub async fn pace(&mut self) {
+        if self.paused.elapsed() > TIME_SLICE {
+            tokio::task::yield_now().await;
+            self.paused = Instant::now();
+        }
+    }
+
+    pub fn set_extras(&mut self, extras: Extras) -> Result<(), Failure> {
+        self.extras = Default::default();
+        let (size, mut held) = (extras.size(), self.memory.worker_share.sibling());
+        check_result_size(size)?;
+        held.grow(size).map_err(|_| worker_is_full())?;
+        self.extras = (extras, Some(held));
+        Ok(())
     }
 
     pub fn note_missing_variable(&mut self, name: &str) {
@@ -70,25 +96,26 @@ struct MemoryCap {
     limit: Size,
     used: u64,
     worker_share: Charge,
-    /// Whether the agent may have acted, so that the run can no longer be refused as busy.
-    has_started: bool,
+}
+
+fn worker_is_full() -> Failure {
+    Failure::new(FailureKind::Memory, "the worker ran out of memory; raise --max-memory-total")
+}
+
+fn system_is_full() -> Failure {
+    Failure::new(FailureKind::Memory, "the system has no more memory for the agent; check `ulimit -v`")
 }
 
 impl MemoryCap {
     /// Stops the run instead of failing the allocation, which guests report as an obscure crash.
     fn grow(&mut self, bytes: usize) -> wasmtime::Result<bool> {
         self.used = self.used.saturating_add(bytes as u64);
-        let stop = |message: String| Err(Failure::new(FailureKind::Memory, message).into());
         if self.used > self.limit.0 {
-            return stop(format!("the agent needs more than {} of memory; raise --max-memory", self.limit));
+            let message = format!("the agent needs more than {} of memory; raise --max-memory", self.limit);
+            return Err(Failure::new(FailureKind::Memory, message).into());
         }
-        match self.worker_share.grow(bytes) {
-            Ok(()) => Ok(true),
-            Err(_) if self.has_started => {
-                stop("the worker ran out of memory; raise --max-memory-total".to_owned())
-            }
-            Err(_) => Err(out_of_memory().into()),
-        }
+        self.worker_share.grow(bytes).map_err(|_| out_of_memory())?;
+        Ok(true)
     }
 }
 
@@ -97,9 +124,17 @@ impl ResourceLimiter for MemoryCap {
         &mut self,
         current: usize,
         desired: usize,
-        _maximum: Option<usize>,
+        maximum: Option<usize>,
     ) -> wasmtime::Result<bool> {
+        // Growth past the memory's own maximum fails, as WebAssembly specifies, and so costs nothing.
+        if maximum.is_some_and(|maximum| desired > maximum) {
+            return Ok(false);
+        }
         self.grow(desired.saturating_sub(current))
+    }
+
+    fn memory_grow_failed(&mut self, _: wasmtime::Error) -> wasmtime::Result<()> {
+        Err(system_is_full().into())
     }
 
     fn table_growing(
@@ -117,10 +152,6 @@ impl ResourceLimiter for MemoryCap {
         }
         self.grow(desired.saturating_sub(current) * size_of::<usize>())
     }
-
-    fn instances(&self) -> usize {
-        MAX_CORE_INSTANCES as usize
-    }
 }
 
 /// Calls the `execute` export.
@@ -131,21 +162,44 @@ pub(crate) async fn execute(
     prompt: &str,
     context: &Context,
 ) -> Outcome {
+    let (cpu, mut has_started) = (state.seam.cpu(), false);
     let mut store = new_store(program, state, MAX_COPY_BYTES);
-    let returned =
-        within_limits(limits, call(program, &mut store, &program.execute, (prompt, context))).await;
-    let RunState { seam, extras, .. } = store.into_data();
-    seam.end(returned.and_then(|(result,)| merge(result, extras))).await
+    let guest = async {
+        let instance = program.pre.instantiate_async(&mut store).await?;
+        has_started = true;
+        let execute: Execute<'_> = export(&mut store, instance, &program.execute)?;
+        execute.call_async(&mut store, (prompt, context)).await
+    };
+    let returned = within_limits(limits, &cpu, guest).await;
+    let RunState { seam, extras: (extras, _held), .. } = store.into_data();
+    let result = match returned {
+        Ok((result,)) => merge(result, extras),
+        // Busy invites the caller to send the request again, which is safe only if the agent did nothing.
+        Err(failure) if failure.kind == FailureKind::Busy && (has_started || seam.has_made_calls()) => {
+            Err(worker_is_full())
+        }
+        Err(failure) => Err(failure),
+    };
+    seam.end(result).await
 }
 
 /// Calls the `metadata` export, and checks what it gives.
 pub(crate) async fn metadata(program: &Program, state: RunState) -> Result<Metadata, String> {
     let limits = Limits { timeout: Some(Span(Duration::from_secs(10))), ..Limits::default() };
+    let cpu = state.seam.cpu();
     let mut store = new_store(program, state, MAX_METADATA_BYTES);
-    let returned = within_limits(&limits, call(program, &mut store, &program.metadata, ())).await;
+    let guest = async {
+        let instance = program.pre.instantiate_async(&mut store).await?;
+        // So that it is the load which fails, and not every run.
+        let _: Execute<'_> = export(&mut store, instance, &program.execute)?;
+        export(&mut store, instance, &program.metadata)?.call_async(&mut store, ()).await
+    };
+    let returned = within_limits(&limits, &cpu, guest).await;
     store.data_mut().seam.reporter.flush_output();
     let (metadata,): (Result<Metadata, String>,) = returned.map_err(|failure| match failure.kind {
         FailureKind::Timeout => "the agent took over 10s to start and give its metadata".to_owned(),
+        FailureKind::Component => failure.message,
+        _ if failure.message == TOO_MUCH_DATA => "the agent's metadata is over the limit of 1 MiB".to_owned(),
         _ => format!("the agent failed to give its metadata: {failure}"),
     })?;
     let metadata = metadata.map_err(|fault| cut(&fault, 16 << 10))?;
@@ -164,45 +218,36 @@ fn new_store(program: &Program, state: RunState, max_copy_bytes: usize) -> Store
     store
 }
 
-async fn call<P, R>(
-    program: &Program,
+fn export<P: ComponentNamedList + Lower, R: ComponentNamedList + Lift>(
     store: &mut Store<RunState>,
-    export: &ComponentExportIndex,
-    parameters: P,
-) -> wasmtime::Result<R>
-where
-    P: ComponentNamedList + Lower,
-    R: ComponentNamedList + Lift + 'static,
-{
-    let instance = program.pre.instantiate_async(&mut *store).await?;
-    store.data_mut().memory.has_started = true;
-    let mismatch = |error| {
-        Failure::new(
-            FailureKind::Component,
-            format!("the agent's exports do not match the islet:agent world: {error:#}"),
-        )
-    };
-    instance
-        .get_typed_func::<P, R>(&mut *store, export)
-        .map_err(mismatch)?
-        .call_async(store, parameters)
-        .await
+    instance: Instance,
+    index: &ComponentExportIndex,
+) -> Result<TypedFunc<P, R>, Failure> {
+    instance.get_typed_func(store, index).map_err(|error| {
+        let cause = cut(&format!("{error:#}"), 600);
+        let message = format!(
+            "the agent's exports do not match the islet:agent world: {cause}; rebuild it with this release's SDK"
+        );
+        Failure::new(FailureKind::Component, message)
+    })
 }
 
 /// A guest computes only while it is being polled, and the epoch ends each poll within a time slice.
 async fn within_limits<R>(
     limits: &Limits,
+    cpu: &CpuMeter,
     guest: impl Future<Output = wasmtime::Result<R>>,
 ) -> Result<R, Failure> {
     let (timeout, max_cpu) = (limits.timeout(), limits.max_cpu());
-    let (mut guest, mut computed) = (pin!(guest), Duration::ZERO);
+    let (mut guest, mut is_first) = (pin!(guest), true);
     let metered = poll_fn(|context| {
-        let resumed = Instant::now();
-        if let Poll::Ready(returned) = guest.as_mut().poll(context) {
+        let mut resume = || guest.as_mut().poll(context);
+        // The first slice is free, which spares a short run the system calls.
+        if let Poll::Ready(returned) = if std::mem::take(&mut is_first) { resume() } else { cpu.time(resume) }
+        {
             return Poll::Ready(returned.map_err(explain));
         }
-        computed += resumed.elapsed();
-        if computed > max_cpu.0 {
+        if cpu.spent() > max_cpu.0 {
             return Poll::Ready(Err(Failure::new(
                 FailureKind::Cpu,
                 format!("the agent computed for over {max_cpu}; raise --max-cpu"),
@@ -222,6 +267,9 @@ fn explain(error: wasmtime::Error) -> Failure {
     if error.is::<PoolConcurrencyLimitError>() {
         return Failure::new(FailureKind::Busy, "busy: the worker's instance pool is full");
     }
+    if error.downcast_ref::<Errno>() == Some(&Errno::NOMEM) {
+        return system_is_full();
+    }
     tracing::debug!("{}", cut(&format!("{error:?}"), 16 << 10));
     let cause = cut(&error.root_cause().to_string(), 600);
     match error.downcast_ref::<Trap>() {
@@ -229,9 +277,7 @@ fn explain(error: wasmtime::Error) -> Failure {
             Failure::new(FailureKind::Limit, "the agent overflowed its stack; look for endless recursion")
         }
         // Wasmtime has no type for these two.
-        _ if cause.contains("hostcall") => {
-            Failure::new(FailureKind::Limit, "the agent passed the host too much data at once")
-        }
+        _ if cause.contains("hostcall") => Failure::new(FailureKind::Limit, TOO_MUCH_DATA),
         _ if cause.contains("handle") && cause.contains("limit") => {
             Failure::new(FailureKind::Limit, format!("the agent holds over {MAX_HANDLES} handles"))
         }
@@ -239,15 +285,20 @@ fn explain(error: wasmtime::Error) -> Failure {
     }
 }
 
+fn check_result_size(bytes: usize) -> Result<(), Failure> {
+    if bytes > MAX_PAYLOAD {
+        return Err(Failure::new(FailureKind::Limit, "the agent's result is over the limit of 32 MiB"));
+    }
+    Ok(())
+}
+
 fn merge(result: AgentResult, extras: Extras) -> Result<Success, Failure> {
     match result {
-        AgentResult::Ok(data) if data.len() + extras.size() > MAX_PAYLOAD => {
-            Err(Failure::new(FailureKind::Limit, "the agent's result is over the limit of 32 MiB"))
+        AgentResult::Ok(data) => {
+            check_result_size(data.len() + extras.size())?;
+            let malformed = |fault| Failure::new(FailureKind::Trap, format!("the agent's result {fault}"));
+            Ok(Success { data: json::parse(data).map_err(malformed)?, extras })
         }
-        AgentResult::Ok(data) => match json::parse(data) {
-            Ok(data) => Ok(Success { data, extras }),
-            Err(fault) => Err(Failure::new(FailureKind::Trap, format!("the agent's result {fault}"))),
-        },
         AgentResult::Err(message) => Err(Failure::new(FailureKind::Agent, cut(&message, 1 << 20))),
     }
 }

@@ -180,12 +180,12 @@ impl Gateway {
             hold_more(&mut held, chunk.len())?;
             body.extend_from_slice(&chunk);
         }
-        let scrubber = &self.secrets.scrubber;
         let cleaned = |mut text: String| {
-            scrubber.clean(&mut text);
+            self.scrub(&mut text);
             text
         };
-        scrubber.clean_bytes(&mut body);
+        self.secrets.scrubber.clean_bytes(&mut body);
+        self.access.provider_keys.clean_bytes(&mut body);
         let headers = reply
             .headers
             .iter()

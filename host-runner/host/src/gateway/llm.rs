@@ -114,7 +114,7 @@ impl Gateway {
     ) -> Result<Response, CallError> {
         let schema = match call.generation.output_schema.clone() {
             Some(schema) => Some(
-                Schema::compile(schema)
+                Schema::compile(schema, self.cpu.clone())
                     .await
                     .map_err(|fault| invalid(format!("output_schema is unusable: {fault}")))?,
             ),
@@ -166,7 +166,7 @@ impl Gateway {
             let mut scrub_and_pass = |piece: &str| {
                 streamed |= !piece.is_empty();
                 held_back.push_str(piece);
-                self.clean_model_text(&mut held_back);
+                self.scrub(&mut held_back);
                 let undecided = [&self.secrets.scrubber, &self.access.provider_keys]
                     .map(|it| it.undecided_tail(&held_back));
                 pieces(held_back.drain(..held_back.len() - undecided[0].max(undecided[1])).as_str())
@@ -197,25 +197,20 @@ impl Gateway {
         }
     }
 
-    fn clean_model_text(&self, text: &mut String) {
-        self.secrets.scrubber.clean(text);
-        self.access.provider_keys.clean(text);
-    }
-
     fn check_generated(&self, mut generated: Generated, max_tokens: u32) -> Result<Generated, CallError> {
         if generated.message.size() > MAX_PAYLOAD {
             return Err(too_large("the model's reply"));
         }
         for part in &mut generated.message.parts {
             match part {
-                Part::Text(text) => self.clean_model_text(text),
+                Part::Text(text) => self.scrub(text),
                 Part::ToolCall(_) if generated.finish_reason == FinishReason::Length => {
                     let message =
                         format!("the model's tool call was cut off at {max_tokens} tokens; raise max_tokens");
                     return Err(CallError::upstream(None, message));
                 }
                 Part::ToolCall(call) => {
-                    self.clean_model_text(&mut call.arguments);
+                    self.scrub(&mut call.arguments);
                     let unusable = |fault| {
                         CallError::upstream(
                             None,

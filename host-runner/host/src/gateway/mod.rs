@@ -20,6 +20,7 @@ use crate::backend::{HttpBackend, LlmBackend, PieceSink, ToolBackend};
 use crate::budget::Budget;
 use crate::capacity::{Charge, Full, Gauge};
 use crate::config::{Config, Size};
+use crate::cpu::CpuMeter;
 use crate::policy::{Policy, Scrubber, Secrets};
 use crate::protocol::{CallError, CallKind, Metadata, Reply, Request};
 use crate::{MAX_PAYLOAD, TELEMETRY_SPANS, Usage};
@@ -43,6 +44,7 @@ pub(crate) struct Access {
 
 /// One run's way out.
 pub(crate) struct Gateway {
+    pub cpu: Arc<CpuMeter>,
     access: Arc<Access>,
     secrets: Arc<Secrets>,
     budget: Budget,
@@ -73,9 +75,16 @@ fn too_large(what: &str) -> CallError {
 }
 
 impl Gateway {
-    pub fn new(access: Arc<Access>, secrets: Arc<Secrets>, worker_memory: Arc<Gauge>, spent: Usage) -> Self {
+    pub fn new(
+        access: Arc<Access>,
+        secrets: Arc<Secrets>,
+        worker_memory: Arc<Gauge>,
+        cpu: Arc<CpuMeter>,
+        spent: Usage,
+    ) -> Self {
         let limits = access.config.limits;
         Self {
+            cpu,
             access,
             secrets,
             budget: Budget::new(limits, spent),
@@ -101,7 +110,7 @@ impl Gateway {
         if size > MAX_PAYLOAD {
             return Err(invalid("the request is over the limit of 32 MiB"));
         }
-        let held = self.hold(size)?;
+        let held = self.hold(size + request.size_of_trees())?;
         let (timeout_ms, call) = match request {
             Request::Llm(request) => (request.timeout_ms, Call::Llm(self.admit_llm(request)?)),
             Request::Http(request) => (request.timeout_ms, Call::Http(self.admit_http(request)?)),
@@ -130,6 +139,11 @@ impl Gateway {
         }
     }
 
+    fn scrub(&self, text: &mut String) {
+        self.secrets.scrubber.clean(text);
+        self.access.provider_keys.clean(text);
+    }
+
     /// Makes the call, and scrubs whatever comes back.
     pub async fn perform(&self, admitted: Admitted, pieces: PieceSink<'_>) -> Result<Reply, CallError> {
         let Admitted { call, timeout, _held } = admitted;
@@ -147,8 +161,7 @@ impl Gateway {
         let timed = tokio::time::timeout(timeout, work.instrument(span.clone())).await;
         let mut outcome = timed.unwrap_or_else(|_| Err(timed_out(kind, timeout)));
         if let Err(error) = &mut outcome {
-            self.secrets.scrubber.clean(error.message_mut());
-            self.access.provider_keys.clean(error.message_mut());
+            self.scrub(error.message_mut());
             *error.message_mut() = crate::text::cut(error.message(), 4096);
             span.record("error.type", error.kind()).record("otel.status_code", "error");
         }

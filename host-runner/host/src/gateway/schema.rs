@@ -1,14 +1,16 @@
 //! Checking a model's JSON against a guest's schema. The guest writes the one and steers the other, so both are hostile.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use jsonschema::error::ValidationErrorKind;
 use jsonschema::{Draft, PatternOptions, ValidationError, Validator};
 use serde_json::Value;
+use tokio::sync::Semaphore;
 
 use self::keywords::{REQUIRED, Required, UniqueItems};
 use self::meter::{METER, Meter};
+use crate::cpu::CpuMeter;
 use crate::text::brief;
 
 mod guard;
@@ -26,18 +28,18 @@ const EXPLAIN_TIME: Duration = Duration::from_millis(100);
 const MAX_FAULTS: usize = 10;
 
 /// A compiled JSON Schema.
-pub(super) struct Schema(Arc<Validator>);
+pub(super) struct Schema(Arc<Validator>, Arc<CpuMeter>);
 
 impl Schema {
     /// The error says why the schema is unusable.
-    pub async fn compile(schema: Value) -> Result<Self, String> {
-        Ok(Self(Arc::new(off_the_executor(move || compile(&schema)).await?)))
+    pub async fn compile(schema: Value, cpu: Arc<CpuMeter>) -> Result<Self, String> {
+        Ok(Self(Arc::new(off_the_executor(cpu.clone(), move || compile(&schema)).await?), cpu))
     }
 
     /// The error says, for the model to read, how `json` misses the schema.
     pub async fn check(&self, json: &str) -> Result<(), String> {
         let (validator, json) = (self.0.clone(), json.to_owned());
-        off_the_executor(move || check(&validator, &json)).await
+        off_the_executor(self.1.clone(), move || check(&validator, &json)).await
     }
 }
 
@@ -115,8 +117,17 @@ fn describe(fault: &ValidationError<'_>) -> String {
     format!("at \"{}\": {}", brief(fault.instance_path().as_str()), brief(&what))
 }
 
+/// Work that has begun cannot be cancelled, so only a few pieces run at once and the rest wait where they can be.
 async fn off_the_executor<T: Send + 'static>(
+    cpu: Arc<CpuMeter>,
     work: impl FnOnce() -> Result<T, String> + Send + 'static,
 ) -> Result<T, String> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| error.to_string())?
+    static TURNS: LazyLock<Semaphore> =
+        LazyLock::new(|| Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from) + 1));
+    let turn = TURNS.acquire().await;
+    let in_turn = move || {
+        let _turn = turn;
+        cpu.time(work)
+    };
+    tokio::task::spawn_blocking(in_turn).await.map_err(|error| error.to_string())?
 }

@@ -46,7 +46,7 @@ impl Gateway {
         if raw.len() > MAX_PAYLOAD {
             return Err(too_large("the tool's reply"));
         }
-        self.secrets.scrubber.clean(&mut raw);
+        self.scrub(&mut raw);
         json::parse(raw)
             .map(json::into_text)
             .map_err(|fault| CallError::upstream(None, format!("the tool's reply {fault}")))
@@ -65,8 +65,8 @@ impl Gateway {
             tools.into_iter().map(|tool| tool.definition).filter(|tool| policy.grants_tool(&tool.name));
         granted
             .map(|mut tool| {
-                self.secrets.scrubber.clean(&mut tool.description);
-                self.secrets.scrubber.clean(&mut tool.input_schema);
+                self.scrub(&mut tool.description);
+                self.scrub(&mut tool.input_schema);
                 let unusable = |fault| {
                     CallError::upstream(None, format!("the schema of tool {:?} {fault}", brief(&tool.name)))
                 };

@@ -5,10 +5,11 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::value::to_raw_value;
 use wasmtime::Result;
-use wasmtime::component::{Lift, Lower, Resource, ResourceType};
+use wasmtime::component::{ComponentNamedList, Lift, Lower, Resource, ResourceType};
 
 use super::{Instance, Store};
 use crate::protocol::{CallError, CallKind, Extras, Reply, Request, tools};
+use crate::reporter::check_event_size;
 use crate::{Event, Failure, FailureKind, json};
 
 /// The `call` resource. Its representation is the call's id.
@@ -27,6 +28,7 @@ pub(super) fn define(instance: &mut Instance<'_>, interface: &str, name: &str) -
             name,
             |mut store, (calls, timeout_ms): (Vec<Resource<Call>>, Option<u32>)| {
                 Box::new(async move {
+                    store.data_mut().pace().await;
                     let ids: Vec<u32> = calls.iter().map(Resource::rep).collect();
                     let timeout = timeout_ms.map(|millis| Duration::from_millis(millis.into()));
                     Ok((store.data_mut().seam.wait(&ids, timeout).await?,))
@@ -61,15 +63,14 @@ pub(super) fn define(instance: &mut Instance<'_>, interface: &str, name: &str) -
         ("tools", "finish") => finish(instance, name, CallKind::Tool, |reply| {
             if let Reply::Tool(raw) = reply { Some(tools::Reply::unwrap(raw)) } else { None }
         }),
-        ("tools", "start-list") => {
-            instance.func_wrap(name, |store, (): ()| open(store, Request::ToolList {}))
-        }
+        ("tools", "start-list") => paced(instance, name, |store, (): ()| open(store, Request::ToolList {})),
         ("tools", "finish-list") => finish(instance, name, CallKind::ToolList, |reply| {
             if let Reply::ToolList(it) = reply { Some(it) } else { None }
         }),
 
         ("stream", "progress") => {
             instance.func_wrap(name, |store, (content, tool_name): (String, Option<String>)| {
+                check_event_size(content.len() + tool_name.as_ref().map_or(0, String::len))?;
                 emit(
                     store,
                     "data-tool-progress",
@@ -78,39 +79,57 @@ pub(super) fn define(instance: &mut Instance<'_>, interface: &str, name: &str) -
             })
         }
         ("stream", "intent") => instance.func_wrap(name, |store, (content,): (String,)| {
+            check_event_size(content.len())?;
             emit(store, "data-intent", &Progress { tool_name: None, content })
         }),
         ("stream", "emit") => instance.func_wrap(name, |store, (kind, data): (String, String)| {
+            check_event_size(kind.len() + data.len())?;
             match json::parse(data.clone()) {
                 Ok(value) => emit(store, &kind, &value),
                 Err(_) => emit(store, &kind, &data),
             }
         }),
 
-        ("report", "set-extras") => instance.func_wrap(name, |mut store: Store<'_>, (extras,): (Extras,)| {
-            store.data_mut().extras = extras;
-            Ok(())
-        }),
+        ("report", "set-extras") => {
+            paced(instance, name, |store, (extras,): (Extras,)| Ok(store.data_mut().set_extras(extras)?))
+        }
         ("report", "panic") => {
             instance.func_wrap(name, |_: Store<'_>, (message,): (String,)| -> Result<()> {
                 Err(Failure::new(FailureKind::Panic, crate::text::cut(&message, 16 << 10)).into())
             })
         }
-        ("report", "missing-env") => {
-            instance.func_wrap(name, |mut store: Store<'_>, (variable,): (String,)| {
-                store.data_mut().note_missing_variable(&variable);
-                Ok(())
-            })
-        }
+        ("report", "missing-env") => paced(instance, name, |store, (variable,): (String,)| {
+            store.data_mut().note_missing_variable(&variable);
+            Ok(())
+        }),
         _ => return None,
     })
 }
 
-fn start<T: Lift + 'static>(instance: &mut Instance<'_>, name: &str, wrap: fn(T) -> Request) -> Result<()> {
-    instance.func_wrap(name, move |store, (request,): (T,)| open(store, wrap(request)))
+/// An import that gives other runs, and this one's limits, their turn. What it was passed is dropped first.
+fn paced<P, R>(
+    instance: &mut Instance<'_>,
+    name: &str,
+    import: impl Fn(&mut Store<'_>, P) -> Result<R> + Send + Sync + 'static,
+) -> Result<()>
+where
+    P: ComponentNamedList + Lift + 'static,
+    R: ComponentNamedList + Lower + 'static,
+{
+    instance.func_wrap_async(name, move |mut store, parameters: P| {
+        let returned = import(&mut store, parameters);
+        Box::new(async move {
+            store.data_mut().pace().await;
+            returned
+        })
+    })
 }
 
-fn open(mut store: Store<'_>, request: Request) -> Result<(Resource<Call>,)> {
+fn start<T: Lift + 'static>(instance: &mut Instance<'_>, name: &str, wrap: fn(T) -> Request) -> Result<()> {
+    paced(instance, name, move |store, (request,): (T,)| open(store, wrap(request)))
+}
+
+fn open(store: &mut Store<'_>, request: Request) -> Result<(Resource<Call>,)> {
     Ok((Resource::new_own(store.data_mut().seam.start(request)?),))
 }
 

@@ -11,6 +11,8 @@ use crate::seam::misuse;
 use crate::{Failure, FailureKind};
 
 const MAX_RANDOM_BYTES: u64 = 16 << 20;
+/// Far above DNS's own limit.
+const MAX_NAME_BYTES: usize = 4096;
 const WRITE_PERMIT: u64 = 1 << 20;
 const STDOUT: u32 = 1;
 const STDERR: u32 = 2;
@@ -156,6 +158,7 @@ fn ready_among(store: &mut Store<'_>, pollables: &[Resource<Pollable>]) -> Resul
 }
 
 async fn poll(mut store: Store<'_>, pollables: &[Resource<Pollable>]) -> Result<Vec<u32>> {
+    store.data_mut().pace().await;
     loop {
         match ready_among(&mut store, pollables)? {
             (ready, earliest) if ready.is_empty() => store.data_mut().seam.sleep_until(earliest).await?,
@@ -264,10 +267,14 @@ fn define_refusal(instance: &mut Instance<'_>, name: &str) -> Option<Result<()>>
                 store.data_mut().seam.reporter.warn_once(
                     "the agent tried to use a socket; agents reach the network through the SDK's http",
                 );
-                // Untyped functions must hand back what they borrow.
+                // The guest declares this function's type, so only what WASI passes is let through.
                 for parameter in parameters {
-                    if let Val::Resource(network) = parameter {
-                        network.try_into_resource::<Inert>(&mut store)?;
+                    match parameter {
+                        // Untyped functions must hand back what they borrow.
+                        Val::Resource(network) => _ = network.try_into_resource::<Inert>(&mut store)?,
+                        Val::String(name) if name.len() * parameters.len() <= MAX_NAME_BYTES => {}
+                        Val::Enum(_) => {}
+                        _ => return Err(misuse("it passed a socket function an impossible argument").into()),
                     }
                 }
                 results.fill(Val::Result(Err(Some(Box::new(Val::Enum("access-denied".to_owned()))))));

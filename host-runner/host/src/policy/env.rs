@@ -10,6 +10,12 @@ use crate::protocol::EnvVar;
 use crate::text::brief;
 use crate::{Failure, FailureKind};
 
+/// In bytes: for one `validation` pattern, and for all of an agent's together.
+const MAX_COMPILED_PATTERN: usize = 1 << 20;
+const MAX_COMPILED_PATTERNS: usize = 16 << 20;
+/// Matching takes time in proportion to both the pattern and the value, and cannot be interrupted.
+const MAX_VALIDATED_BYTES: usize = 8 << 10;
+
 /// The rules for one agent's variables.
 pub(crate) struct EnvPolicy {
     declared: Vec<(EnvVar, Option<Regex>)>,
@@ -36,11 +42,12 @@ impl EnvPolicy {
         declaring_grants: bool,
         from_file: BTreeMap<String, String>,
     ) -> Result<Self, String> {
+        let patterns = declared.iter().filter(|variable| variable.validation.is_some()).count();
+        let size_limit = MAX_COMPILED_PATTERN.min(MAX_COMPILED_PATTERNS / patterns.max(1));
         let with_pattern = |variable: &EnvVar| {
-            let pattern = variable
-                .validation
-                .as_ref()
-                .map(|pattern| RegexBuilder::new(pattern).size_limit(1 << 20).build());
+            let pattern = variable.validation.as_ref().map(|pattern| {
+                RegexBuilder::new(pattern).size_limit(size_limit).dfa_size_limit(size_limit).build()
+            });
             let fault = |error: regex::Error| {
                 format!("the validation of {} is unusable: {}", variable.name, brief(&error.to_string()))
             };
@@ -78,6 +85,9 @@ impl EnvPolicy {
         let mut faults = Vec::new();
         for (EnvVar { name, required, default_value, description, .. }, pattern) in &self.declared {
             match (variables.get(name), default_value, pattern) {
+                (Some(value), _, Some(_)) if value.len() > MAX_VALIDATED_BYTES => {
+                    faults.push(format!("{name} is over 8 KiB, the limit for a variable with a pattern"));
+                }
                 (Some(value), _, Some(pattern))
                     if !secrets::is_placeholder_in(value) && !pattern.is_match(value) =>
                 {

@@ -60,6 +60,17 @@ impl Request {
             Self::ToolList {} => 0,
         }
     }
+
+    /// The memory of the JSON that the host keeps parsed, which can be a hundred times that of its text.
+    pub(crate) fn size_of_trees(&self) -> usize {
+        let tree = |text: &Option<String>| text.as_deref().map_or(0, json::size_as_tree);
+        match self {
+            // A schema is also copied for the provider and for the check.
+            Self::Llm(request) => 3 * tree(&request.output_schema) + tree(&request.provider_options),
+            Self::Tool(request) => json::size_as_tree(&request.arguments),
+            Self::Http(_) | Self::ToolList {} => 0,
+        }
+    }
 }
 
 impl Reply {

@@ -90,6 +90,8 @@ pub struct DeclaredServer {
 
 /// Far above real use, and low enough that compiling each one's pattern stays quick.
 const MAX_VARIABLES: usize = 256;
+/// Three bytes of a pattern, such as `\pL`, can take kilobytes to parse.
+const MAX_PATTERN_BYTES: usize = 8 << 10;
 
 impl Metadata {
     /// Ids and versions become subjects, URLs and folder names, so they are held to plain characters.
@@ -121,6 +123,10 @@ impl Metadata {
         }
         if let Some(variable) = self.environment.iter().find(|variable| !is_variable_name(&variable.name)) {
             return Err(format!("environment has {:?}, which is not a variable name", brief(&variable.name)));
+        }
+        let patterns = self.environment.iter().filter_map(|variable| variable.validation.as_ref());
+        if patterns.map(String::len).sum::<usize>() > MAX_PATTERN_BYTES {
+            return Err("the variables' validation patterns are over 8 KiB in all".to_owned());
         }
         let mut ids = std::collections::HashSet::new();
         for server in &self.mcp {

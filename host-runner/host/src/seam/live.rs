@@ -1,6 +1,7 @@
 //! Calls that really happen: one task for each, all delivering to one inbox.
 
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use crate::capacity::{Charge, Gauge};
+use crate::cpu::CpuMeter;
 use crate::gateway::{Access, Admitted, Gateway};
 use crate::journal::Item;
 use crate::policy::Secrets;
@@ -46,9 +48,13 @@ struct Open {
     // Boxed, since a channel allocates room for 32 messages at a time.
     sender: UnboundedSender<Box<Delivery>>,
     inbox: UnboundedReceiver<Box<Delivery>>,
+    /// Taken from the inbox by a sweep, and still wanted.
+    #[expect(clippy::vec_box, reason = "they come and go in boxes")]
+    kept: Vec<Box<Delivery>>,
 }
 
 pub(super) struct Live {
+    pub cpu: Arc<CpuMeter>,
     outlet: Option<Outlet>,
     spent_before: Usage,
     open: Option<Open>,
@@ -57,7 +63,7 @@ pub(super) struct Live {
 
 impl Live {
     pub fn new(outlet: Option<Outlet>, spent_before: Usage) -> Self {
-        Self { outlet, spent_before, open: None, has_had_a_turn: false }
+        Self { cpu: Arc::default(), outlet, spent_before, open: None, has_had_a_turn: false }
     }
 
     pub fn take_first_turn(&mut self) -> bool {
@@ -74,11 +80,16 @@ impl Live {
     fn open(&mut self) -> &mut Open {
         self.open.get_or_insert_with(|| {
             let (sender, inbox) = unbounded_channel();
-            let gateway = self
-                .outlet
-                .take()
-                .map(|it| Arc::new(Gateway::new(it.access, it.secrets, it.worker_memory, self.spent_before)));
-            Open { gateway, sender, inbox }
+            let gateway = self.outlet.take().map(|it| {
+                Arc::new(Gateway::new(
+                    it.access,
+                    it.secrets,
+                    it.worker_memory,
+                    self.cpu.clone(),
+                    self.spent_before,
+                ))
+            });
+            Open { gateway, sender, inbox, kept: Vec::new() }
         })
     }
 
@@ -104,8 +115,8 @@ impl Live {
         };
         let task = async move {
             // A panic in a library must reach the guest as an error, not leave it waiting.
-            let outcome =
-                AssertUnwindSafe(perform(&gateway, admitted, attempt, &deliver)).catch_unwind().await;
+            let work = pin!(perform(&gateway, admitted, attempt, &deliver));
+            let outcome = AssertUnwindSafe(gateway.cpu.time_polls(work)).catch_unwind().await;
             let outcome = outcome.unwrap_or_else(|_| {
                 Err(CallError::Other("the host failed while making the call".to_owned()))
             });
@@ -117,11 +128,19 @@ impl Live {
         Some(AbortOnDropHandle::new(tokio::spawn(task.in_current_span())))
     }
 
+    /// Frees what has piled up for calls that were dropped, since a guest need never wait.
+    pub fn sweep(&mut self, is_wanted: impl Fn(u32) -> bool) {
+        if let Some(Open { inbox, kept, .. }) = self.open.as_mut().filter(|open| open.inbox.len() > 1000) {
+            kept.extend(std::iter::from_fn(|| inbox.try_recv().ok()));
+            kept.retain(|delivery| is_wanted(delivery.call));
+        }
+    }
+
     /// All that has arrived, after waiting up to `timeout` for the first.
     pub async fn receive(&mut self, timeout: Option<Duration>) -> Vec<Box<Delivery>> {
-        let inbox = &mut self.open().inbox;
-        let mut deliveries = Vec::new();
-        match timeout {
+        let Open { inbox, kept, .. } = self.open();
+        let mut deliveries = std::mem::take(kept);
+        match if deliveries.is_empty() { timeout } else { Some(Duration::ZERO) } {
             // A timer would round this up to a millisecond. Yielding lets the calls make progress.
             Some(Duration::ZERO) => {
                 tokio::task::yield_now().await;

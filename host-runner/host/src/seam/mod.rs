@@ -4,6 +4,7 @@
 mod live;
 
 use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use live::Outlet;
@@ -13,6 +14,7 @@ use rand_chacha::ChaCha20Rng;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::capacity::Charge;
+use crate::cpu::CpuMeter;
 use crate::journal::{Item, Tape};
 use crate::protocol::{CallError, CallKind, Reply, Request};
 use crate::reporter::Reporter;
@@ -83,6 +85,14 @@ impl Seam {
         Self { reporter, tape, live, calls: HashMap::new(), next_id: 0, seed, random: None }
     }
 
+    pub fn cpu(&self) -> Arc<CpuMeter> {
+        self.live.cpu.clone()
+    }
+
+    pub fn has_made_calls(&self) -> bool {
+        self.next_id > 0
+    }
+
     pub fn start(&mut self, request: Request) -> Result<u32, Failure> {
         if self.calls.len() >= MAX_OPEN_CALLS {
             return Err(Failure::new(
@@ -112,7 +122,9 @@ impl Seam {
     }
 
     pub fn cancel(&mut self, id: u32) -> Result<(), Failure> {
-        if self.calls.remove(&id).is_some_and(|call| !call.is_done()) { self.tape.cancel(id) } else { Ok(()) }
+        let was_running = self.calls.remove(&id).is_some_and(|call| !call.is_done());
+        self.live.sweep(|id| self.calls.contains_key(&id));
+        if was_running { self.tape.cancel(id) } else { Ok(()) }
     }
 
     /// The positions in `ids` of the calls that are ready, or none once `timeout` has passed.

@@ -7,8 +7,9 @@ use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use jsonschema::{Keyword, ValidationError};
-use rustix::time::{ClockId, clock_gettime};
 use serde_json::Value;
+
+use crate::cpu::thread_time;
 
 /// The name of the guard. Its value holds the longest text that the subschema's patterns may be tried on.
 pub(super) const METER: &str = "x-meter";
@@ -43,16 +44,12 @@ thread_local! {
 /// Runs a check on this thread. Its result means nothing if the allowance ran out, so it is withheld.
 pub(super) fn within<T>(time: Duration, check: impl FnOnce() -> T) -> Result<T, Spent> {
     ALLOWANCE.set(Ok(Allowance {
-        cpu_deadline: cpu_time() + time,
+        cpu_deadline: thread_time() + time,
         next_look: Instant::now() + time,
         stack_base: stack_position(),
     }));
     let result = check();
     ALLOWANCE.get().map(|_| result)
-}
-
-fn cpu_time() -> Duration {
-    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
 fn stack_position() -> usize {
@@ -82,7 +79,8 @@ impl Meter {
         }
         let now = Instant::now();
         if now >= allowance.next_look {
-            allowance.next_look = now + allowance.cpu_deadline.checked_sub(cpu_time()).ok_or(Spent::Time)?;
+            allowance.next_look =
+                now + allowance.cpu_deadline.checked_sub(thread_time()).ok_or(Spent::Time)?;
         }
         Ok(allowance)
     }
