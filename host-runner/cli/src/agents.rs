@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use islet_host::config::Config;
 use islet_host::{Agent, Host, LoadOptions};
 
-use crate::build::{self, Form};
+use crate::build::{self, Built, Form};
 use crate::grants::{AccessFlags, Grants};
 
 /// One agent and all that it is granted.
@@ -68,13 +68,20 @@ impl AgentSpec {
 
     /// Builds the agent if it is source, and loads it with `options` and this config.
     pub async fn load(&self, host: &Host, form: Form, options: LoadOptions) -> Result<Agent> {
-        let built = match build::source_folder(&self.path) {
+        self.load_built(host, self.build(form).await?, options).await
+    }
+
+    pub async fn build(&self, form: Form) -> Result<Built> {
+        match build::source_folder(&self.path) {
             Some(_) => {
                 let source = self.path.clone();
-                tokio::task::spawn_blocking(move || build::build(&source, form)).await??
+                tokio::task::spawn_blocking(move || build::build(&source, form)).await?
             }
-            None => build::Built { component: self.path.clone(), source: None },
-        };
+            None => Ok(Built { component: self.path.clone(), source: None }),
+        }
+    }
+
+    pub async fn load_built(&self, host: &Host, built: Built, options: LoadOptions) -> Result<Agent> {
         let options =
             LoadOptions { config: self.config.clone(), source: built.source.map(Into::into), ..options };
         Ok(host.load(&built.component, options).await?)

@@ -4,16 +4,19 @@ mod agents;
 mod build;
 mod call;
 mod friday;
+mod dev;
 mod grants;
 mod inspect;
 mod mcp;
 mod nats;
+mod new;
 mod output;
 mod package;
 mod run;
 mod serve;
 mod signals;
 mod terminal;
+mod trace;
 
 use std::process::ExitCode;
 
@@ -33,8 +36,14 @@ ISLET_CACHE_DIR moves the cache, and ISLET_LOG=debug says more.";
 
 #[derive(Subcommand)]
 enum Command {
+    /// Make a project with one agent and one test
+    New(new::Args),
     /// Run an agent once, building it first if it is source
     Run(run::Args),
+    /// Run an agent again on each save
+    Dev(dev::Args),
+    /// Draw a recording as a timeline
+    Trace(trace::Args),
     /// Build source into a self-contained component
     Build(build::Args),
     /// Show a component's metadata and the access that it asks for
@@ -63,7 +72,10 @@ fn main() -> ExitCode {
     let command = friday::Args::of_launcher().map_or_else(|| Cli::parse().command, Command::Friday);
     terminal::init_log();
     let finished = match command {
+        Command::New(args) => new::main(args),
         Command::Run(args) => block_on(run::main(args)),
+        Command::Dev(args) => block_on(dev::main(args)),
+        Command::Trace(args) => trace::main(args),
         Command::Build(args) => block_on(build::main(args)),
         Command::Inspect(args) => block_on(inspect::main(args)),
         Command::Mcp(args) => block_on(mcp::main(args)),

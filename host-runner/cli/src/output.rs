@@ -11,8 +11,12 @@ use crate::terminal::{line, printable};
 
 /// Writes to stdout, exactly if it is a pipe or file and escaped if it is a terminal.
 pub fn print(text: &str) -> Result<()> {
+    print_exactly(&if std::io::stdout().is_terminal() { printable(text) } else { text.into() })
+}
+
+/// For styled text, in which the caller has escaped what is not its own.
+pub fn print_exactly(text: &str) -> Result<()> {
     let mut stdout = std::io::stdout().lock();
-    let text = if stdout.is_terminal() { printable(text) } else { text.into() };
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
         // A reader such as `head` has all that it wants.
         Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
@@ -76,16 +80,24 @@ pub fn indented(json: &str) -> String {
 }
 
 fn describe_usage(usage: &Usage) {
-    let counts = [
-        (u64::from(usage.llm_calls), "LLM call"),
-        (usage.prompt_tokens + usage.completion_tokens + usage.estimated_tokens, "token"),
-        (usage.http_calls.into(), "HTTP call"),
-        (usage.tool_calls.into(), "tool call"),
-    ];
-    let spent = counts.iter().filter(|(count, _)| *count > 0);
-    let parts: Vec<_> =
-        spent.map(|(count, what)| format!("{count} {what}{}", if *count == 1 { "" } else { "s" })).collect();
+    let parts = spent(usage);
     if !parts.is_empty() {
         note("usage", &parts.join(", "));
     }
+}
+
+/// Each kind of spending in words.
+pub fn spent(usage: &Usage) -> Vec<String> {
+    let tokens = [usage.prompt_tokens, usage.completion_tokens, usage.estimated_tokens];
+    let counts = [
+        (u64::from(usage.llm_calls), "LLM call"),
+        (tokens.into_iter().fold(0, u64::saturating_add), "token"),
+        (usage.http_calls.into(), "HTTP call"),
+        (usage.tool_calls.into(), "tool call"),
+    ];
+    counts.into_iter().filter(|(count, _)| *count > 0).map(|(count, what)| counted(count, what)).collect()
+}
+
+pub fn counted(count: u64, what: &str) -> String {
+    format!("{count} {what}{}", if count == 1 { "" } else { "s" })
 }

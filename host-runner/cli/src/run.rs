@@ -41,7 +41,7 @@ pub struct InputArgs {
     prompt: Option<String>,
     /// Friday's context as JSON: env, config, input, session, output_schema and skills
     #[arg(long, value_name = "FILE")]
-    context: Option<PathBuf>,
+    pub context: Option<PathBuf>,
     /// Print one JSON object with the data or the error
     #[arg(long)]
     pub json: bool,
@@ -49,11 +49,18 @@ pub struct InputArgs {
 
 impl InputArgs {
     pub fn request(&self) -> Result<RunRequest, Failure> {
-        let prompt = match self.prompt.as_deref() {
-            Some("-") => read_text(Ok(std::io::stdin()), "stdin")?,
-            prompt => prompt.unwrap_or_default().to_owned(),
-        };
-        Ok(RunRequest { prompt, context: self.context.as_deref().map(read_context).transpose()? })
+        Ok(RunRequest { prompt: self.prompt()?, context: self.context()? })
+    }
+
+    pub fn prompt(&self) -> Result<String, Failure> {
+        match self.prompt.as_deref() {
+            Some("-") => read_text(Ok(std::io::stdin()), "stdin"),
+            prompt => Ok(prompt.unwrap_or_default().to_owned()),
+        }
+    }
+
+    pub fn context(&self) -> Result<Option<RequestContext>, Failure> {
+        self.context.as_deref().map(read_context).transpose()
     }
 }
 

@@ -82,6 +82,11 @@ fn stop_spinner(id: Option<&Id>) {
     }
 }
 
+/// Erases the spinners of work that is being abandoned.
+pub fn clear_spinners() {
+    spinners().drain(..).for_each(|(_, spinner)| spinner.finish_and_clear());
+}
+
 fn one_line(text: &str) -> String {
     printable(text).replace(['\n', '\t'], " ")
 }

@@ -2,7 +2,7 @@
 
 mod python;
 mod rust;
-mod tools;
+pub mod tools;
 mod typescript;
 
 use std::path::{Path, PathBuf};
@@ -88,6 +88,14 @@ pub fn build(source: &Path, form: Form) -> Result<Built> {
         Language::Typescript => typescript::build(source, form),
     });
     Ok(built.map_err(|error| Failure::new(FailureKind::Component, format!("{error:#}")))?)
+}
+
+/// The files that the last build of `source` read, where they may be more than the source in its folder.
+pub fn inputs(source: &Path, built: &Built) -> Vec<PathBuf> {
+    match language_of(source) {
+        Ok(Language::Rust) => rust::inputs(&built.component),
+        _ => Vec::new(),
+    }
 }
 
 pub async fn main(args: Args) -> Result<ExitCode> {

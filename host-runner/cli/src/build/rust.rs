@@ -25,6 +25,13 @@ pub fn build(source: &Path, form: Form) -> Result<Built> {
     Ok(Built { component: outcome?, source: None })
 }
 
+/// Cargo lists them beside the component as a Makefile rule, with a backslash before each space in a path.
+pub fn inputs(component: &Path) -> Vec<PathBuf> {
+    let rule =
+        std::fs::read_to_string(component.with_extension("d")).unwrap_or_default().replace("\\ ", "\0");
+    rule.trim_end().split(' ').skip(1).map(|path| path.replace('\0', " ").into()).collect()
+}
+
 /// Runs in the source folder, so that it changes the toolchain that Cargo picks there.
 fn add_target(source: &Path) -> Result<()> {
     let _step = tools::step(&format!("Adding Rust's {TARGET} target"));
