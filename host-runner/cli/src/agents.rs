@@ -77,7 +77,7 @@ impl AgentSpec {
                 let source = self.path.clone();
                 tokio::task::spawn_blocking(move || build::build(&source, form)).await?
             }
-            None => Ok(Built { component: self.path.clone(), source: None }),
+            None => Ok(Built { component: self.path.clone(), source: None, inputs: Vec::new() }),
         }
     }
 

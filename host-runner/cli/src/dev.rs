@@ -111,8 +111,8 @@ impl Session {
         let request = RunRequest { prompt: self.prompt.clone(), context: self.args.input.context()? };
         let replay = self.args.replay.as_deref().map(Recording::read).transpose()?;
 
-        let built = spec.build(Form::Dev).await?;
-        self.watch.add_inputs(build::inputs(&spec.path, &built));
+        let mut built = spec.build(Form::Dev).await?;
+        self.watch.add_inputs(std::mem::take(&mut built.inputs));
         let agent = spec.load_built(&self.host, built, LoadOptions::default()).await?;
         self.agent = Some(agent.clone());
         Ok((agent, request, replay.map_or(Journal::Off, Journal::Replay)))

@@ -3,8 +3,8 @@
 mod agents;
 mod build;
 mod call;
-mod friday;
 mod dev;
+mod friday;
 mod grants;
 mod inspect;
 mod mcp;

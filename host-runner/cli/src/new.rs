@@ -16,7 +16,7 @@ use crate::output;
 static PYTHON_SDK: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/embedded/python/src/islet");
 static TYPESCRIPT_SDK: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/embedded/typescript/src");
 
-const VENDORED_SDK: &str = "vendor/islet-sdk";
+const VENDORED_SDK: &str = "islet-sdk";
 /// Recordings hold prompts and replies, and `.env` holds keys.
 const IGNORED: &str = ".env\n*.wasm\n*.jsonl\n";
 const MAX_ID_LENGTH: usize = 64;

@@ -35,6 +35,8 @@ pub struct Built {
     pub component: PathBuf,
     /// What the component reads through `islet:dev/source`. Never set for a snapshot.
     pub source: Option<Vec<u8>>,
+    /// The files that went into it, where they may be more than the source in its folder.
+    pub inputs: Vec<PathBuf>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -88,14 +90,6 @@ pub fn build(source: &Path, form: Form) -> Result<Built> {
         Language::Typescript => typescript::build(source, form),
     });
     Ok(built.map_err(|error| Failure::new(FailureKind::Component, format!("{error:#}")))?)
-}
-
-/// The files that the last build of `source` read, where they may be more than the source in its folder.
-pub fn inputs(source: &Path, built: &Built) -> Vec<PathBuf> {
-    match language_of(source) {
-        Ok(Language::Rust) => rust::inputs(&built.component),
-        _ => Vec::new(),
-    }
 }
 
 pub async fn main(args: Args) -> Result<ExitCode> {

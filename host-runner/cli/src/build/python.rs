@@ -27,10 +27,11 @@ pub fn build(source: &Path, form: Form) -> Result<Built> {
     if requirements.trim() != "null" {
         bundle.extend(builder.dependencies(&toolchain, requirements)?);
     }
-    Ok(match form {
-        Form::Dev => Built { component: builder.runtime(&toolchain)?, source: Some(bundle) },
-        Form::Snapshot => Built { component: builder.snapshot(&toolchain, &bundle, source)?, source: None },
-    })
+    let (component, source) = match form {
+        Form::Dev => (builder.runtime(&toolchain)?, Some(bundle)),
+        Form::Snapshot => (builder.snapshot(&toolchain, &bundle, source)?, None),
+    };
+    Ok(Built { component, source, inputs: Vec::new() })
 }
 
 struct Builder {

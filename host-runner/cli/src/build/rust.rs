@@ -22,11 +22,12 @@ pub fn build(source: &Path, form: Form) -> Result<Built> {
         add_target(source)?;
         outcome = package.compile(form);
     }
-    Ok(Built { component: outcome?, source: None })
+    let component = outcome?;
+    Ok(Built { inputs: inputs(&component), component, source: None })
 }
 
-/// Cargo lists them beside the component as a Makefile rule, with a backslash before each space in a path.
-pub fn inputs(component: &Path) -> Vec<PathBuf> {
+/// Cargo lists the files that it read beside the component as a Makefile rule, with a backslash before each space in a path.
+fn inputs(component: &Path) -> Vec<PathBuf> {
     let rule =
         std::fs::read_to_string(component.with_extension("d")).unwrap_or_default().replace("\\ ", "\0");
     rule.trim_end().split(' ').skip(1).map(|path| path.replace('\0', " ").into()).collect()
@@ -47,8 +48,8 @@ struct Package<'a> {
     folder: &'a Path,
     manifest: PathBuf,
     name: String,
-    /// Then Cargo would pick the default members, which may be others.
-    is_workspace: bool,
+    /// Cargo would pick those. Otherwise the package goes unnamed, since a dependency may share its name.
+    has_default_members: bool,
 }
 
 impl<'a> Package<'a> {
@@ -75,7 +76,9 @@ impl<'a> Package<'a> {
             folder,
             manifest: path.canonicalize().with_context(unreadable)?,
             name: package.get("name").and_then(toml::Value::as_str).unwrap_or_default().to_owned(),
-            is_workspace: manifest.get("workspace").is_some(),
+            has_default_members: manifest
+                .get("workspace")
+                .is_some_and(|it| it.get("default-members").is_some()),
         })
     }
 
@@ -84,7 +87,7 @@ impl<'a> Package<'a> {
         let mut cargo = Command::new("cargo");
         cargo.current_dir(self.folder).args(["rustc", "--lib", "--release", "--target", TARGET]);
         cargo.args(["--color", "never", "--message-format", "json-render-diagnostics"]);
-        if self.is_workspace {
+        if self.has_default_members {
             cargo.args(["--package", &self.name]);
         }
         if form == Form::Dev {

@@ -21,7 +21,7 @@ const MANIFESTS: [(&str, &str); 2] = [
 const OWN_WORKSPACE: &str = "
 # A workspace of its own, so that it builds inside any other.
 [workspace]
-exclude = [\"vendor\"]
+exclude = [\"__SDK__\"]
 ";
 
 pub fn template(folder: &Path, id: &str) -> Result<Template> {

@@ -56,7 +56,7 @@ impl Layout {
             };
             label = label.max(measure_text_width(&fit(text, MAX_LABEL_WIDTH)));
         }
-        let gaps = 8;
+        let gaps = 7;
         let free = width.saturating_sub(id + KIND_WIDTH + TIME_WIDTH + note + gaps);
         let label = label.min((free / 2).max(MIN_BAR_WIDTH));
         let bar = free.saturating_sub(label).max(MIN_BAR_WIDTH);

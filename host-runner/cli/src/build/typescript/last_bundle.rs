@@ -31,11 +31,12 @@ fn state_of(path: &Path) -> Option<State> {
     Some(State { changed: SystemTime::UNIX_EPOCH + since_epoch, bytes: file.len() })
 }
 
-pub fn read_if_current(folder: &Path) -> Option<Vec<u8>> {
+pub fn read_if_current(folder: &Path) -> Option<(Vec<u8>, Vec<PathBuf>)> {
     let stored = fs::read_to_string(folder.join(FILE)).ok()?;
     let (states, bundle) = stored.split_once('\n')?;
     let states: Vec<(PathBuf, Option<State>)> = serde_json::from_str(states).ok()?;
-    states.iter().all(|(path, state)| state_of(path) == *state).then(|| bundle.into())
+    let is_current = states.iter().all(|(path, state)| state_of(path) == *state);
+    is_current.then(|| (bundle.into(), states.into_iter().map(|(path, _)| path).collect()))
 }
 
 /// Keeps a bundle that was made from `inputs`, unless one of them has changed since bundling `started`.

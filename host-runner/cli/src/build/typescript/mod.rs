@@ -25,10 +25,10 @@ const HOW_TO_INSTALL: &str = "TypeScript and JavaScript agents need Node.js 20 o
 pub fn build(source: &Path, form: Form) -> Result<Built> {
     let project = Project::find(source)?;
     let builder = Builder::unpack()?;
-    let bundle = builder.bundle(&project)?;
+    let (bundle, inputs) = builder.bundle(&project)?;
     Ok(match form {
-        Form::Dev => Built { component: builder.runtime()?, source: Some(bundle) },
-        Form::Snapshot => Built { component: builder.snapshot(&bundle, source)?, source: None },
+        Form::Dev => Built { component: builder.runtime()?, source: Some(bundle), inputs },
+        Form::Snapshot => Built { component: builder.snapshot(&bundle, source)?, source: None, inputs },
     })
 }
 
@@ -67,14 +67,14 @@ impl Builder {
         Ok(())
     }
 
-    /// The agent, its packages and the SDK as one script.
-    fn bundle(&self, project: &Project) -> Result<Vec<u8>> {
+    /// The agent, its packages and the SDK as one script, and the files that shaped it.
+    fn bundle(&self, project: &Project) -> Result<(Vec<u8>, Vec<PathBuf>)> {
         let entry = project.root.join(&project.entry);
         let key =
             tools::key([&self.home, &project.root, &entry].map(|path| path.as_os_str().as_encoded_bytes()));
         let folder = tools::cache_entry(&format!("typescript-bundle-{key}"), |_| Ok(()))?;
-        if let Some(bundle) = last_bundle::read_if_current(&folder) {
-            return Ok(bundle);
+        if let Some(last) = last_bundle::read_if_current(&folder) {
+            return Ok(last);
         }
 
         let started = SystemTime::now();
@@ -93,7 +93,7 @@ impl Builder {
         let bundle = fs::read(bundle)?;
         let inputs: Vec<PathBuf> = serde_json::from_slice(&fs::read(inputs)?)?;
         last_bundle::write(&folder, &bundle, &project.root, &inputs, started)?;
-        Ok(bundle)
+        Ok((bundle, inputs))
     }
 
     fn runtime(&self) -> Result<PathBuf> {
