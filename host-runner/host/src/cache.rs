@@ -2,7 +2,8 @@
 //!
 //! `code/DIGEST` holds compiled code under its own digest, so damage shows. `index/DIGEST-ENGINE` names the
 //! code for a component. `digests/STAMP` remembers a file's digest by its inode and times, because hashing
-//! a large component would take longer than the rest of a launch.
+//! a large component would take longer than the rest of a launch. `metadata/DIGEST-RELEASE` spares a launch the
+//! instance that would give it, and holds its own digest before its JSON.
 
 use std::fs::{self, File, Metadata};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -16,6 +17,8 @@ use rustix::fs::{CWD, Mode, OFlags, openat};
 use sha2::{Digest, Sha256};
 use wasmtime::Engine;
 use wasmtime::component::Component;
+
+use crate::protocol;
 
 /// A file changed this recently could change again without its times showing it.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
@@ -145,8 +148,23 @@ impl Cache {
         Ok(())
     }
 
+    fn metadata_name(digest: &str) -> String {
+        format!("metadata/{digest}-{}", env!("CARGO_PKG_VERSION"))
+    }
+
+    pub fn load_metadata(&self, digest: &str) -> Option<protocol::Metadata> {
+        let text = io::read_to_string(self.open(&Self::metadata_name(digest)).ok()?).ok()?;
+        let (_, json) = text.split_once('\n').filter(|&(sum, json)| sum == digest_of(json.as_bytes()))?;
+        serde_json::from_str(json).ok()
+    }
+
+    pub fn store_metadata(&self, digest: &str, metadata: &protocol::Metadata) -> io::Result<()> {
+        let json = serde_json::to_string(metadata)?;
+        self.write(&Self::metadata_name(digest), format!("{}\n{json}", digest_of(json.as_bytes())).as_bytes())
+    }
+
     fn prune(&self) {
-        let files = ["code", "index", "digests"]
+        let files = ["code", "index", "digests", "metadata"]
             .into_iter()
             .flat_map(|folder| self.folder(folder).and_then(fs::read_dir))
             .flatten()

@@ -1,9 +1,10 @@
 //! The processor time that a run causes: in its guest, and in the host on its behalf.
 
+use std::cell::Cell;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::time::{ClockId, clock_gettime};
 
@@ -22,10 +23,22 @@ impl CpuMeter {
         Duration::from_nanos(self.nanos.load(Ordering::Relaxed))
     }
 
+    /// The thread's clock takes a system call, so brief work is charged by the wall clock. Longer work may
+    /// have been preempted, and is charged at most what the thread has computed since a recent reading.
     pub fn time<T>(&self, work: impl FnOnce() -> T) -> T {
-        let before = thread_time();
+        const BRIEF: Duration = Duration::from_micros(500);
+        thread_local!(static READING: Cell<Option<(Instant, Duration)>> = const { Cell::new(None) });
+        let started = Instant::now();
+        let recent = READING.get().filter(|&(taken, _)| started - taken < BRIEF);
+        let reading = recent.unwrap_or_else(|| (started, thread_time()));
+        READING.set(Some(reading));
+
         let done = work();
-        self.nanos.fetch_add(thread_time().saturating_sub(before).as_nanos() as u64, Ordering::Relaxed);
+        let mut spent = started.elapsed();
+        if spent > BRIEF {
+            spent = spent.min(thread_time().saturating_sub(reading.1));
+        }
+        self.nanos.fetch_add(spent.as_nanos() as u64, Ordering::Relaxed);
         done
     }
 

@@ -34,7 +34,7 @@ pub(crate) struct Shared {
     pub engine: Engine,
     pub load: Load,
     pub backoff: Arc<SharedBackoff>,
-    cache: Option<Cache>,
+    pub cache: Option<Cache>,
 }
 
 impl Host {

@@ -239,12 +239,9 @@ async fn within_limits<R>(
     guest: impl Future<Output = wasmtime::Result<R>>,
 ) -> Result<R, Failure> {
     let (timeout, max_cpu) = (limits.timeout(), limits.max_cpu());
-    let (mut guest, mut is_first) = (pin!(guest), true);
+    let mut guest = pin!(guest);
     let metered = poll_fn(|context| {
-        let mut resume = || guest.as_mut().poll(context);
-        // The first slice is free, which spares a short run the system calls.
-        if let Poll::Ready(returned) = if std::mem::take(&mut is_first) { resume() } else { cpu.time(resume) }
-        {
+        if let Poll::Ready(returned) = cpu.time(|| guest.as_mut().poll(context)) {
             return Poll::Ready(returned.map_err(explain));
         }
         if cpu.spent() > max_cpu.0 {

@@ -1,11 +1,11 @@
 //! What every language's builder needs: other programs, and places in the cache.
-#![allow(dead_code, reason = "the Python and TypeScript builders use the rest")]
 
 use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail};
 use include_dir::Dir;
@@ -53,7 +53,9 @@ pub fn cache_entry(name: &str, make: impl FnOnce(&Path) -> Result<()>) -> Result
         .join("build");
     let folder = root.join(name);
     let complete = folder.join(".complete");
-    if complete.exists() {
+    if let Ok(mark) = File::open(&complete) {
+        // A cache that is read-only is never pruned either.
+        let _ = mark.set_modified(SystemTime::now());
         return Ok(folder);
     }
     let unwritable = || format!("cannot write to the cache in {}; set ISLET_CACHE_DIR", root.display());
@@ -67,8 +69,21 @@ pub fn cache_entry(name: &str, make: impl FnOnce(&Path) -> Result<()>) -> Result
         fs::create_dir(&folder).with_context(unwritable)?;
         make(&folder)?;
         File::create(complete)?;
+        prune(&root);
     }
     Ok(folder)
+}
+
+/// Each edit that is built leaves a snapshot of tens of megabytes.
+fn prune(root: &Path) {
+    const KEEP_UNUSED_FOR: Duration = Duration::from_hours(30 * 24);
+    for entry in fs::read_dir(root).into_iter().flatten().flatten() {
+        let mark = entry.path().join(".complete");
+        let last_used = mark.metadata().and_then(|mark| mark.modified());
+        if last_used.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > KEEP_UNUSED_FOR)) {
+            let _ = fs::remove_file(mark).and_then(|()| fs::remove_dir_all(entry.path()));
+        }
+    }
 }
 
 /// Every file in a folder that the binary carries, without what tools leave beside sources.

@@ -12,8 +12,9 @@ use tracing::Instrument;
 use tracing::field::Empty;
 
 use crate::backend::{Backends, LocalTools, Network, Providers};
+use crate::cache::Cache;
 use crate::capacity::Gauge;
-use crate::config::{Config, read_env_file};
+use crate::config::{Config, Limits, read_env_file};
 use crate::gateway::Access;
 use crate::journal::{Journal, Tape};
 use crate::policy::{EnvPolicy, Policy, Scrubber, SecretStore};
@@ -66,15 +67,14 @@ struct Bound {
 
 impl Agent {
     pub(crate) async fn bind(host: Host, program: Program, options: LoadOptions) -> Result<Self, Failure> {
-        let LoadOptions { mut config, backends, shared_env, .. } = options;
+        let LoadOptions { mut config, backends, shared_env, source } = options;
         config.check().map_err(|fault| Failure::new(FailureKind::Config, fault))?;
         let env_file = config.env_file.as_deref().map(read_env_file).transpose()?.unwrap_or_default();
 
         let unusable = |fault| Failure::new(FailureKind::Component, fault);
-        let seam = Seam::new(Tape::new(Timestamp::now(), None), rand::random(), None, Reporter::default());
-        // Outside the worker's total, so that a full worker can still load a new version.
-        let state = RunState::new(seam, None, config.limits.max_memory(), &Gauge::new(u64::MAX, None));
-        let metadata = run::metadata(&program, state).await.map_err(unusable)?;
+        // A runtime component's metadata depends on the source that it is given.
+        let cache = host.0.cache.as_ref().filter(|_| source.is_none());
+        let metadata = read_metadata(&program, cache, &config.limits).await.map_err(unusable)?;
 
         asks::pin_declared_servers(&mut config, &metadata).map_err(unusable)?;
         let foreign_tools = backends.tools.is_some();
@@ -150,4 +150,21 @@ impl Agent {
     pub async fn shutdown(&self) {
         self.0.access.tools.shutdown().await;
     }
+}
+
+async fn read_metadata(
+    program: &Program,
+    cache: Option<&Cache>,
+    limits: &Limits,
+) -> Result<Metadata, String> {
+    if let Some(known) = cache.and_then(|cache| cache.load_metadata(&program.digest)) {
+        return Ok(known);
+    }
+    let seam = Seam::new(Tape::new(Timestamp::now(), None), rand::random(), None, Reporter::default());
+    // Outside the worker's total, so that a full worker can still load a new version.
+    let state = RunState::new(seam, None, limits.max_memory(), &Gauge::new(u64::MAX, None));
+    let metadata = run::metadata(program, state).await?;
+    // A cache that cannot be written has already been warned of, when compiling.
+    let _ = cache.map(|cache| cache.store_metadata(&program.digest, &metadata));
+    Ok(metadata)
 }

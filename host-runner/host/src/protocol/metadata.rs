@@ -1,6 +1,6 @@
 //! What an agent says about itself, and the rules that it must meet.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use wasmtime::component::{ComponentType, Lift};
 
 use super::Provider;
@@ -8,7 +8,7 @@ use crate::config::McpServer;
 use crate::json;
 use crate::text::brief;
 
-#[derive(Debug, Clone, Default, PartialEq, ComponentType, Lift, Serialize)]
+#[derive(Debug, Clone, Default, PartialEq, ComponentType, Lift, Serialize, Deserialize)]
 #[component(record)]
 #[serde(rename_all = "camelCase")]
 pub struct Metadata {
@@ -24,10 +24,10 @@ pub struct Metadata {
     pub constraints: Option<String>,
     pub examples: Vec<String>,
     #[component(name = "input-schema")]
-    #[serde(with = "json::inline_option", skip_serializing_if = "Option::is_none")]
+    #[serde(default, with = "json::inline_option", skip_serializing_if = "Option::is_none")]
     pub input_schema: Option<String>,
     #[component(name = "output-schema")]
-    #[serde(with = "json::inline_option", skip_serializing_if = "Option::is_none")]
+    #[serde(default, with = "json::inline_option", skip_serializing_if = "Option::is_none")]
     pub output_schema: Option<String>,
     #[component(name = "use-workspace-skills")]
     pub use_workspace_skills: bool,
@@ -40,7 +40,7 @@ pub struct Metadata {
     pub tools: Vec<String>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, ComponentType, Lift, Serialize)]
+#[derive(Debug, Clone, Default, PartialEq, ComponentType, Lift, Serialize, Deserialize)]
 #[component(record)]
 #[serde(rename_all = "camelCase")]
 pub struct LlmDefaults {
@@ -55,7 +55,7 @@ pub struct LlmDefaults {
     pub max_tokens: Option<u32>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, ComponentType, Lift, Serialize)]
+#[derive(Debug, Clone, Default, PartialEq, ComponentType, Lift, Serialize, Deserialize)]
 #[component(record)]
 #[serde(rename_all = "camelCase")]
 pub struct EnvVar {
@@ -73,14 +73,14 @@ pub struct EnvVar {
     pub link_ref: Option<LinkRef>,
 }
 
-#[derive(Debug, Clone, PartialEq, ComponentType, Lift, Serialize)]
+#[derive(Debug, Clone, PartialEq, ComponentType, Lift, Serialize, Deserialize)]
 #[component(record)]
 pub struct LinkRef {
     pub provider: String,
     pub key: String,
 }
 
-#[derive(Debug, Clone, PartialEq, ComponentType, Lift, Serialize)]
+#[derive(Debug, Clone, PartialEq, ComponentType, Lift, Serialize, Deserialize)]
 #[component(record)]
 pub struct DeclaredServer {
     pub id: String,
