@@ -1,6 +1,6 @@
 //! What a run is given besides its prompt.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use wasmtime::component::{ComponentType, Lower};
 
 use crate::json;
@@ -52,8 +52,12 @@ pub struct Zone {
 #[component(record)]
 pub struct Skill {
     pub name: String,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "empty_if_null")]
     pub description: String,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "empty_if_null")]
     pub instructions: String,
+}
+
+fn empty_if_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
