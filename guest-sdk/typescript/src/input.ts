@@ -1,6 +1,6 @@
 import { isObject } from "./check.js";
 import { IsletError } from "./errors.js";
-import { type JsonObject, jsonOrText } from "./json.js";
+import { type JsonObject, parseJson } from "./json.js";
 import type { ArtifactRef } from "./result.js";
 import { artifactRefOf, type Tools } from "./tools.js";
 
@@ -52,7 +52,12 @@ export class Input {
   async #contents(artifactId: string): Promise<unknown> {
     const artifact = await (await this.#tools.call("get_artifact", { artifactId })).json();
     const contents = isObject(artifact) ? artifact.contents : undefined;
-    return typeof contents === "string" ? jsonOrText(contents) : artifact;
+    if (typeof contents !== "string") return artifact;
+    try {
+      return parseJson(contents.replace(/^\ufeff/, ""));
+    } catch {
+      return contents;
+    }
   }
 }
 

@@ -12,7 +12,7 @@ import {
 } from "./messages.js";
 import { conform, isSchema, type JsonSchema, type Schema, schemaForModel } from "./schema.js";
 import type { Abortable } from "./time.js";
-import { type ToolDefinition, ToolError, type Tools } from "./tools.js";
+import { type ToolDefinition, ToolError, type ToolReply, type Tools } from "./tools.js";
 
 /** One of the agent's own functions, offered to a model. Make one with `tool`. */
 export interface LocalTool extends ToolDefinition {
@@ -77,7 +77,7 @@ export async function runToolLoop(
     if (!chosen) {
       throw new IsletError("tool", `unknown tool ${name}: use ${[...offered.keys()].join(", ")}`);
     }
-    if (!("run" in chosen)) return (await hostTools.call(name, args, { signal })).text;
+    if (!("run" in chosen)) return contentOf(await hostTools.call(name, args, { signal }));
     // A copy, because the call's own arguments go back to the model.
     const value = await chosen.run(structuredClone(args), { signal });
     return typeof value === "string" ? value : encodeJson(value, "the tool's result");
@@ -113,12 +113,24 @@ function byName(tools: ToolLoopOptions["tools"]): Map<string, ToolDefinition | L
   return named;
 }
 
+/** A tool may give structured content and no text. */
+async function contentOf(reply: ToolReply): Promise<string> {
+  return (
+    reply.text ||
+    reply.json().then(
+      (value) => encodeJson(value, "the reply"),
+      () => "",
+    )
+  );
+}
+
 async function resultOf(call: ToolCall, outcome: Promise<string>): Promise<ToolResult> {
   const answering = { type: "tool-result", callId: call.id, name: call.name } as const;
   try {
     return { ...answering, content: await outcome, isError: false };
   } catch (error) {
-    const content = error instanceof ToolError ? error.reply.text : describeError(error);
+    const content =
+      error instanceof ToolError ? await contentOf(error.reply) : describeError(error);
     return { ...answering, content, isError: true };
   }
 }

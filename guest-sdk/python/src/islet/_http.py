@@ -78,8 +78,8 @@ class HttpResponse:
         return 200 <= self.status < 300
 
     def raise_for_status(self) -> Self:
-        """Raises an `upstream` error unless the status is 2xx."""
-        if not self.ok:
+        """Raises an `upstream` error if the status is 400 or more."""
+        if self.status >= 400:
             raise HttpError(f"HTTP status {self.status}: {self.body[:200]}", "upstream", self.status)
         return self
 

@@ -79,4 +79,9 @@ class AgentInput:
         )
         artifact = _json.loads_or_text(reply.text) if reply.text else reply.raw
         text = artifact.get("contents") if isinstance(artifact, dict) else None
-        return _json.loads_or_text(text) if isinstance(text, str) else artifact
+        if not isinstance(text, str):
+            return artifact
+        try:
+            return _json.loads(text.removeprefix("\ufeff"))
+        except ValueError:
+            return text

@@ -7,7 +7,7 @@ from typing import Any, Self, Unpack
 from islet import _json
 from islet._convert import convert
 from islet._errors import LlmError, also, outside_host, raising
-from islet._messages import GenerateOptions, LlmResponse, Messages, Tuning, conversation
+from islet._messages import GenerateOptions, LlmResponse, Messages, ToolChoice, Tuning, conversation
 from islet._pending import Pending
 from islet._schema import json_schema
 from islet._tool_loop import Tool, ToolLoop, ToolRun
@@ -159,11 +159,16 @@ class Llm:
         tools: Sequence[Tool] | None = None,
         *,
         max_steps: int = 10,
+        tool_choice: ToolChoice = None,
         **options: Unpack[Tuning],
     ) -> ToolRun:
         """Lets the model use tools until it answers: definitions, functions, or by default all granted."""
         loop = ToolLoop(messages, self._tools().list() if tools is None else tools, self._tools(), max_steps)
-        while calls := loop.advance(self.generate(loop.messages, tools=loop.definitions, **options)):
+        while calls := loop.advance(
+            self.generate(
+                loop.messages, tools=loop.definitions, tool_choice=loop.choice(tool_choice), **options
+            )
+        ):
             loop.answer(calls)
         return loop.outcome()
 
@@ -173,13 +178,16 @@ class Llm:
         tools: Sequence[Tool] | None = None,
         *,
         max_steps: int = 10,
+        tool_choice: ToolChoice = None,
         **options: Unpack[Tuning],
     ) -> ToolRun:
         """`run_tools`, while other tasks run. Functions may be `async def`."""
         offered = await self._tools().list_async() if tools is None else tools
         loop = ToolLoop(messages, offered, self._tools(), max_steps)
         while calls := loop.advance(
-            await self.generate_async(loop.messages, tools=loop.definitions, **options)
+            await self.generate_async(
+                loop.messages, tools=loop.definitions, tool_choice=loop.choice(tool_choice), **options
+            )
         ):
             await loop.answer_async(calls)
         return loop.outcome()

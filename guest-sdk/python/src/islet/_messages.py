@@ -10,6 +10,7 @@ from islet._tools import ToolDefinition
 
 Message: TypeAlias = dict[str, Any]
 Messages: TypeAlias = str | Sequence[Mapping[str, Any]]
+ToolChoice: TypeAlias = str | ToolDefinition | None
 
 
 class Tuning(TypedDict, total=False):
@@ -27,7 +28,7 @@ class GenerateOptions(Tuning, total=False):
     """`tool_choice` is `auto`, `forbidden`, `required`, or the definition of the tool to call."""
 
     tools: Sequence[ToolDefinition] | None
-    tool_choice: str | ToolDefinition | None
+    tool_choice: ToolChoice
 
 
 def conversation(messages: Messages) -> list[Any]:

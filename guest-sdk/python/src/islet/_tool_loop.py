@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from islet._convert import convert_fields
 from islet._errors import LlmError, ToolCallError, describe, raising
 from islet._fields import parameters_of
-from islet._messages import LlmResponse, Message, Messages, ToolCall, conversation
+from islet._messages import LlmResponse, Message, Messages, ToolCall, ToolChoice, conversation
 from islet._pending import Pending
 from islet._schema import schema_of_fields
 from islet._tools import ToolDefinition, ToolReply, Tools
@@ -34,7 +34,8 @@ def _define(function: Callable[..., Any]) -> ToolDefinition:
 
 def _result(call: ToolCall, output: object) -> dict[str, Any]:
     if isinstance(output, ToolReply):
-        return call.result(output.text, is_error=output.is_error)
+        # A tool may give structured content and no text.
+        return call.result(output.text or output.value_json or "", is_error=output.is_error)
     return call.result(output)
 
 
@@ -59,6 +60,10 @@ class ToolLoop:
         self._host = host
         self._max_steps = max_steps
         self._responses: list[LlmResponse] = []
+
+    def choice(self, first: ToolChoice) -> ToolChoice:
+        """A standing demand for a tool would never let the model answer."""
+        return None if self._responses else first
 
     def advance(self, response: LlmResponse) -> list[ToolCall]:
         """Takes the model's turn, and gives the calls to answer."""

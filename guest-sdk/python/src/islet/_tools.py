@@ -79,6 +79,15 @@ class ToolReply:
         return parsed
 
 
+@dataclass
+class _Stored:
+    """What `create_artifact` answers. Only the id is news to the caller."""
+
+    id: str
+    type: str | None = None
+    summary: str | None = None
+
+
 def checked(name: str, reply: ToolReply) -> ToolReply:
     if reply.is_error:
         raise ToolCallError(f"{name} failed: {reply.text}", "tool")
@@ -139,9 +148,9 @@ class Tools:
         if not isinstance(content, str):
             data.update(content=base64.b64encode(content).decode(), contentEncoding="base64")
         data = {key: value for key, value in data.items() if value is not None}
-        return self.invoke("create_artifact", {"data": data, "title": title, "summary": summary}).parse(
-            ArtifactRef
-        )
+        reply = self.invoke("create_artifact", {"data": data, "title": title, "summary": summary})
+        stored = reply.parse(_Stored)
+        return ArtifactRef(stored.id, stored.type or "file", stored.summary or summary)
 
     def get_artifact(self, artifact_id: str, *, revision: int | None = None) -> dict[str, Any]:
         """Reads an artifact: its `id`, `type`, `title` and `summary`, and its `contents` if it is text."""
