@@ -3,6 +3,7 @@
 mod agents;
 mod build;
 mod call;
+mod conform;
 mod dev;
 mod friday;
 mod grants;
@@ -59,6 +60,8 @@ enum Command {
     Serve(serve::Args),
     /// Run an agent that a worker serves on NATS
     Call(call::Args),
+    /// Run the conformance cases against a guest in any language
+    Conform(conform::Args),
     /// Print a shell's completion script
     Completions {
         /// The shell to complete in
@@ -83,6 +86,7 @@ fn main() -> ExitCode {
         Command::Friday(args) => block_on(friday::main(args)),
         Command::Serve(args) => serve::main(args),
         Command::Call(args) => block_on(call::main(args)),
+        Command::Conform(args) => block_on(conform::main(args)),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "islet", &mut script);
