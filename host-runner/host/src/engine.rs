@@ -96,7 +96,8 @@ fn pool(capacity: Capacity) -> PoolingAllocationConfig {
         .max_core_instance_size(16 << 20)
         .max_component_instance_size(64 << 20)
         .linear_memory_keep_resident(resident)
-        .table_keep_resident(resident)
+        // An interpreter's table fits. More would let a guest that grows one leave megabytes in every slot.
+        .table_keep_resident(resident.min(128 << 10))
         .pagemap_scan(Enabled::Auto);
     pool
 }
