@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import hostile_wat
-from hostile_wat import SLEEP, SPIN, store
+from hostile_wat import RECURSION, SLEEP, SPIN, store
 
 MIB = 1 << 20
 STEERING = "\x1b[2J\x1b]0;title\x07\r\x9b\u202e\nerror: forged\r\n\r\nevent: result"
@@ -80,7 +80,7 @@ QUICK = [
     Case("return {}x", "trap", "result is not JSON"),
     Case("return ", "trap", "result is not JSON"),
     Case("return-nested 129", "trap", "deeper than 128"),
-    wat("recursion", "limit", "stack", execute="(drop (call $execute (local.get 0)))"),
+    wat("recursion", "limit", "stack", **RECURSION),
     wat("table-growth", "memory", "table", module="(table 0 funcref)", execute=GROW_TABLE),
     wat("memory-leap", "memory", "--max-memory", execute="(drop (memory.grow (i32.const 60000)))"),
     wat("four-memories", "memory", "--max-memory", module="(memory 0)" * 3, execute=GROW_EACH),

@@ -14,7 +14,14 @@ GAPS = {
     "world": "islet:agent/guest@0.1.0",
 }
 SPIN = "(loop $again (br $again))"
-SLEEP = "(call $wait (i32.const 0) (i32.const 0) (i32.const 1) (i32.const -1) (i32.const 280))"
+RECURSION = {"module": "(func $recurse (call $recurse))", "execute": "(call $recurse)"}
+
+
+def sleep(millis):
+    return f"(call $wait (i32.const 0) (i32.const 0) (i32.const 1) (i32.const {millis}) (i32.const 280))"
+
+
+SLEEP = sleep(-1)
 
 
 def memory_image(id, version, description, result, input_schema, patterns):
