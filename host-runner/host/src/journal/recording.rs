@@ -79,7 +79,14 @@ fn parse_header(line: &[u8]) -> Result<Header, String> {
         version: u32,
     }
     let first: First<Versioned> = serde_json::from_slice(line)
-        .map_err(|_| "this is not a recording; make one with `islet run --record`")?;
+        .map_err(|error| {
+        let cause = match std::str::from_utf8(line) {
+            Ok(text) if text.trim_end().contains('\r') => "its lines end in CR alone".to_owned(),
+            Ok(_) => brief(&error.to_string()),
+            Err(_) => "it is not UTF-8 text".to_owned(),
+        };
+        format!("this is not a recording, or its first line is damaged: {cause}; make one with `islet run --record`")
+    })?;
     match first.islet_journal.version {
         FORMAT_VERSION => match serde_json::from_slice::<First<Header>>(line) {
             Ok(first) => Ok(first.islet_journal),
