@@ -75,6 +75,17 @@ def test_a_damaged_entry_is_compiled_again_once(cache, part, damage):
     assert [cache.run(component), cache.run(component)] == [("a", True), ("a", False)]
 
 
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_damaged_metadata_is_asked_for_again(cache, damage):
+    component = cache.component("a")
+    cache.run(component)
+    (entry,) = cache.root.glob("metadata/*")
+    whole = entry.read_bytes()
+    DAMAGE[damage](entry)
+    assert cache.run(component) == ("a", False)
+    assert (entry.read_bytes(), entry.stat().st_mode & 0o777) == (whole, 0o600)
+
+
 def test_changes_show_after_digests_are_remembered(cache):
     replaced, damaged, other = map(cache.component, "abc")
     assert [cache.run(each)[0] for each in (replaced, damaged)] == ["a", "b"]

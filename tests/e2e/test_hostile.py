@@ -75,9 +75,13 @@ def test_files_sockets_and_the_environment_are_out_of_reach(hostile, tmp_path):
 def test_a_guests_text_neither_steers_a_terminal_nor_passes_for_the_hosts(hostile, act):
     stderr = islet("run", hostile, f"{act} {STEERING}").stderr
     assert "\\u001b[2J" in stderr
-    assert not re.search(
-        "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202e]|^error: forged|sent from metadata", stderr, re.M
-    )
+    assert not re.search("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202e]|^error: forged", stderr, re.M)
+
+
+def test_metadata_has_no_capability_and_sends_no_event(hostile, tmp_path):
+    done = islet("run", hostile, "return 1", "--json", env={"ISLET_CACHE_DIR": tmp_path})
+    assert done.data == 1
+    assert "no capability" in done.stderr and "sent from metadata" not in done.stderr
 
 
 @contextlib.contextmanager
