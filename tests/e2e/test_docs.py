@@ -63,6 +63,18 @@ def test_each_language_prints_what_the_page_shows(page, language, server, tmp_pa
     assert [line for line in (done.stderr + done.stdout).splitlines() if not PROGRESS.match(line)] == shown
 
 
+def test_the_readmes_agent_summarises_a_page(server, tmp_path):
+    model, site = server(chat("A summary.")), server(Reply("A long page."))
+    [source] = blocks(ROOT / "README.md", "rust")
+    write_project(tmp_path, "rust", source)
+    grants = ("--allow-http", site.host, "--model", "openai:scripted")
+    done = islet(
+        "run", tmp_path, site.url, "--json", *grants, env={**model.as_openai, "CARGO_TARGET_DIR": TARGET}
+    )
+    assert done.data == "A summary."
+    assert model.requests[0].json["messages"][-1]["content"] == "A long page."
+
+
 def test_the_configuration_examples_load(component, tmp_path):
     one, several = blocks(DOCS / "configuration.md", "toml")
     (tmp_path / ".env").write_text("GITHUB_TOKEN=a token\nWEATHER_KEY=another\nREPORT_DAY=Monday\n")

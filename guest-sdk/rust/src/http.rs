@@ -189,7 +189,11 @@ impl Response {
     }
 
     /// The body as UTF-8, without a byte order mark.
-    pub fn text(&self) -> Result<&str> {
+    pub fn text(&self) -> Result<String> {
+        self.as_str().map(str::to_owned)
+    }
+
+    fn as_str(&self) -> Result<&str> {
         let text = str::from_utf8(&self.body).map_err(|error| {
             Error::decode(format!("the body from {} is not UTF-8: {error}", self.source()))
         })?;
@@ -198,7 +202,7 @@ impl Response {
 
     /// The body, decoded from JSON.
     pub fn json<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
-        json::decode(self.text()?, format_args!("the body from {} (HTTP {})", self.source(), self.status))
+        json::decode(self.as_str()?, format_args!("the body from {} (HTTP {})", self.source(), self.status))
     }
 
     /// The URL without its query, which may hold a key.
