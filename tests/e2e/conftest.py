@@ -4,6 +4,7 @@ import shutil
 import harness
 import pytest
 from broker import Broker
+from collector import Collector
 from friday_daemon import Daemon, Packages
 from servers import Server
 from workers import Worker
@@ -76,3 +77,11 @@ def serve(tmp_path):
     yield start
     for each in started:
         each.kill()
+
+
+@pytest.fixture
+def collector():
+    """An OTLP receiver: `collector.env` points Islet at it."""
+    receiver = Collector()
+    yield receiver
+    receiver.close()

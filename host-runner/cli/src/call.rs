@@ -15,7 +15,7 @@ use crate::nats::BrokerFlags;
 use crate::run::InputArgs;
 use crate::serve::wire;
 use crate::terminal::RunProgress;
-use crate::{output, signals};
+use crate::{output, signals, telemetry};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(20);
 const MAX_BACKOFF: Duration = Duration::from_secs(2);
@@ -41,7 +41,8 @@ fn parse_agent_id(text: &str) -> Result<String, &'static str> {
 }
 
 pub async fn main(args: Args) -> Result<ExitCode> {
-    let outcome = call(&args).await.unwrap_or_else(|error| output::failure_of(&error).into());
+    let called = async { call(&args).await.unwrap_or_else(|error| output::failure_of(&error).into()) };
+    let outcome = telemetry::as_client(&args.id, called).await;
     output::finish(&outcome, args.input.json)
 }
 
@@ -118,6 +119,7 @@ impl Call<'_> {
             self.client.subscribe(format!("{inbox}.*")).await.map_err(|error| unsent(&error))?;
         let mut headers = HeaderMap::new();
         headers.insert(wire::STREAM_HEADER, events.as_str());
+        telemetry::add_trace_headers(&mut headers);
         let subject = wire::execute_subject(self.agent);
         let sent = self.client.publish_with_reply_and_headers(subject, reply, headers, body).await;
         sent.map_err(|error| match error.kind() {

@@ -16,12 +16,14 @@ mod package;
 mod run;
 mod serve;
 mod signals;
+mod telemetry;
 mod terminal;
 mod trace;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use telemetry::Role;
 
 /// Build, run and serve AI agents in a WebAssembly sandbox.
 #[derive(Parser)]
@@ -33,7 +35,8 @@ struct Cli {
 
 const AFTER_HELP: &str = "\
 Exit status: 0 ok; 1 the agent failed; 2 bad usage, config, input or component; 3 the host stopped the run.
-ISLET_CACHE_DIR moves the cache, and ISLET_LOG=debug says more.";
+ISLET_CACHE_DIR moves the cache, ISLET_LOG=debug says more, and ISLET_LOG_FORMAT=json logs JSON lines.
+OTEL_EXPORTER_OTLP_ENDPOINT turns on traces.";
 
 #[derive(Subcommand)]
 enum Command {
@@ -73,7 +76,12 @@ fn main() -> ExitCode {
     #[cfg(target_env = "gnu")]
     spare_address_space();
     let command = friday::Args::of_launcher().map_or_else(|| Cli::parse().command, Command::Friday);
-    terminal::init_log();
+    match command {
+        // It starts its own, once it knows which variables to trust.
+        Command::Friday(_) => {}
+        Command::Serve(_) | Command::Mcp(_) => telemetry::start(Role::Server),
+        _ => telemetry::start(Role::Command),
+    }
     let finished = match command {
         Command::New(args) => new::main(args),
         Command::Run(args) => block_on(run::main(args)),
@@ -93,7 +101,9 @@ fn main() -> ExitCode {
             output::print(&String::from_utf8_lossy(&script)).map(|()| ExitCode::SUCCESS)
         }
     };
-    finished.unwrap_or_else(|error| output::report(&output::failure_of(&error)))
+    let status = finished.unwrap_or_else(|error| output::report(&output::failure_of(&error)));
+    telemetry::flush();
+    status
 }
 
 /// Glibc reserves 64 MiB for each thread that allocates, which under `ulimit -v` would leave nothing for guests.

@@ -23,6 +23,7 @@ use tool::AgentTool;
 use crate::agents::{self, AgentSpec};
 use crate::build::Form;
 use crate::grants::Grants;
+use crate::telemetry::Parent;
 use crate::{signals, terminal};
 
 #[derive(clap::Args)]
@@ -90,8 +91,9 @@ impl ServerHandler for Front {
         };
         let tool = self.tools.iter().find(|tool| tool.name() == request.name).ok_or_else(unknown)?;
         let call = call_with_progress(tool, request.arguments.unwrap_or_default(), &context);
+        let parent = Parent::from_headers(|name| context.meta.get(name)?.as_str());
         // Dropping the run stops it.
-        let result = context.ct.run_until_cancelled(call).await;
+        let result = context.ct.run_until_cancelled(parent.adopt(call)).await;
         result
             .map(CallToolResponse::Complete)
             .ok_or_else(|| ErrorData::internal_error("the run was cancelled", None))

@@ -32,7 +32,11 @@ pub fn failure_of(error: &anyhow::Error) -> Failure {
 
 /// Says why a command failed.
 pub fn report(failure: &Failure) -> ExitCode {
-    line(style("error: ").red().bold().for_stderr(), &failure.message);
+    if crate::telemetry::logs_json() {
+        tracing::error!(kind = failure.kind.name(), "{failure}");
+    } else {
+        line(style("error: ").red().bold().for_stderr(), &failure.message);
+    }
     failure.kind.exit_status().into()
 }
 

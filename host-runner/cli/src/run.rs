@@ -15,6 +15,7 @@ use islet_host::{
 use crate::agents::AgentSpec;
 use crate::build::Form;
 use crate::grants::Grants;
+use crate::telemetry::Parent;
 use crate::terminal::RunProgress;
 use crate::{output, signals};
 
@@ -111,5 +112,6 @@ pub async fn run_with_progress(agent: &Agent, request: RunRequest, journal: Jour
         agent.idle_grants(Some(&requested_env)).iter().for_each(|warning| tracing::warn!("{warning}"));
     }
     let progress = RunProgress::start(&agent.metadata().id);
-    agent.run(request, RunOptions { events: Some(progress.sink()), journal, permit: None }).await
+    let options = RunOptions { events: Some(progress.sink()), journal, permit: None };
+    Parent::from_environment().adopt(agent.run(request, options)).await
 }

@@ -9,15 +9,14 @@ use std::time::Duration;
 
 use console::style;
 use indicatif::{ProgressBar, ProgressStyle};
-use islet_host::{Event, EventSink, GUEST_LOG, STEP_SPANS, TELEMETRY_SPANS};
+use islet_host::{Event, EventSink, GUEST_LOG, STEP_SPANS};
 use serde::Deserialize;
 use tracing::field::{Field, Visit};
-use tracing::level_filters::LevelFilter;
 use tracing::span::{Attributes, Id};
 use tracing::{Level, Subscriber};
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
-use tracing_subscriber::util::SubscriberInitExt;
+use tracing_subscriber::layer::{Context, Layer};
+
+use crate::telemetry::logs_json;
 
 /// The spinners of the slow work in progress. Only the last is drawn, and all output goes around it.
 static SPINNERS: Mutex<Vec<(Option<Id>, ProgressBar)>> = Mutex::new(Vec::new());
@@ -45,6 +44,9 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 
 /// Writes a line to stderr. Its later lines are indented, so that a guest's text cannot pass for the host's.
 pub fn line(prefix: impl std::fmt::Display, text: &str) {
+    if logs_json() {
+        return tracing::info!("{prefix}{text}");
+    }
     let line = format!("{prefix}{}\n", printable(text.trim_end()).replace('\n', "\n  "));
     let write = || stderr::write(&line);
     match spinners().last() {
@@ -54,7 +56,8 @@ pub fn line(prefix: impl std::fmt::Display, text: &str) {
 }
 
 fn is_live() -> bool {
-    console::Term::stderr().features().is_attended()
+    !logs_json()
+        && console::Term::stderr().features().is_attended()
         && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
 }
 
@@ -140,32 +143,30 @@ pub fn describe(event: &Event) -> String {
     }
 }
 
-/// Islet's own messages, at the level in `ISLET_LOG`. Libraries stay silent, since they log URLs and bodies.
-pub fn log_filter() -> Targets {
-    let level =
-        std::env::var("ISLET_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(LevelFilter::INFO);
-    Targets::new().with_target("islet", level).with_target(TELEMETRY_SPANS, LevelFilter::OFF)
-}
-
-pub fn init_log() {
-    let _ = tracing_subscriber::registry().with(TerminalLog.with_filter(log_filter())).try_init();
-}
-
 /// The log, for a person.
-pub struct TerminalLog;
+pub struct TerminalLog {
+    /// Whether a line starts with the agent that it is about.
+    pub names_agents: bool,
+}
 
 #[derive(Default)]
-struct Text(String);
+struct Text {
+    words: String,
+    agent: Option<String>,
+}
 
 impl Visit for Text {
     fn record_str(&mut self, field: &Field, value: &str) {
-        self.record_debug(field, &format_args!("{value}"));
+        match field.name() {
+            "agent" => self.agent = Some(value.to_owned()),
+            _ => self.record_debug(field, &format_args!("{value}")),
+        }
     }
 
     fn record_debug(&mut self, field: &Field, value: &dyn std::fmt::Debug) {
         let _ = match field.name() {
-            "message" | "label" => write!(self.0, "{value:?}"),
-            name => write!(self.0, " {name}={value:?}"),
+            "message" | "label" => write!(self.words, "{value:?}"),
+            name => write!(self.words, " {name}={value:?}"),
         };
     }
 }
@@ -181,14 +182,17 @@ impl<S: Subscriber> Layer<S> for TerminalLog {
             Level::INFO => style(""),
             _ => style("debug: ").dim(),
         };
-        line(prefix.for_stderr(), &text.0);
+        match text.agent.filter(|_| self.names_agents) {
+            Some(agent) => line(format_args!("[{agent}] {}", prefix.for_stderr()), &text.words),
+            None => line(prefix.for_stderr(), &text.words),
+        }
     }
 
     fn on_new_span(&self, span: &Attributes<'_>, id: &Id, _: Context<'_, S>) {
         if span.metadata().target() == STEP_SPANS {
             let mut label = Text::default();
             span.record(&mut label);
-            if is_live() { start_spinner(Some(id.clone()), &label.0) } else { line("", &label.0) }
+            if is_live() { start_spinner(Some(id.clone()), &label.words) } else { line("", &label.words) }
         }
     }
 

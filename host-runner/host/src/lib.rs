@@ -60,8 +60,9 @@ pub const GUEST_LOG: &str = "islet::guest";
 /// The `tracing` target of spans that mark slow work, with a `label` for a progress display.
 pub const STEP_SPANS: &str = "islet::step";
 
-/// The `tracing` target of the debug-level span of each run and call. They hold no prompt or secret.
-pub const TELEMETRY_SPANS: &str = "islet::telemetry";
+/// The `tracing` target of the debug-level span of each run and call, and of the event at the end of a run
+/// that has a span. They hold no prompt or secret.
+pub const TELEMETRY_SPANS: &str = "islet::runs";
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

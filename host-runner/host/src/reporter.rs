@@ -33,6 +33,8 @@ pub type EventSink = Arc<dyn Fn(Event) + Send + Sync>;
 
 #[derive(Default)]
 pub(crate) struct Reporter {
+    /// Unknown until the agent has given its metadata.
+    agent: Option<String>,
     sink: Option<EventSink>,
     events: usize,
     event_bytes: usize,
@@ -53,8 +55,8 @@ pub(crate) fn check_event_size(bytes: usize) -> Result<(), Failure> {
 }
 
 impl Reporter {
-    pub fn new(sink: Option<EventSink>) -> Self {
-        Self { sink, ..Self::default() }
+    pub fn new(agent: &str, sink: Option<EventSink>) -> Self {
+        Self { agent: Some(agent.to_owned()), sink, ..Self::default() }
     }
 
     pub fn count_event(&mut self, event: &Event) -> Result<(), Failure> {
@@ -88,14 +90,17 @@ impl Reporter {
         {
             line.extend_from_slice(part);
             if line.ends_with(b"\n") || line.len() >= MAX_LINE_BYTES {
-                log_line(line);
+                log_line(self.agent.as_deref(), line);
             }
         }
         Ok(())
     }
 
     pub fn flush_output(&mut self) {
-        self.lines.iter_mut().filter(|line| !line.is_empty()).for_each(log_line);
+        self.lines
+            .iter_mut()
+            .filter(|line| !line.is_empty())
+            .for_each(|line| log_line(self.agent.as_deref(), line));
     }
 
     /// Guests often swallow errors, so the operator hears of each refusal from the host.
@@ -107,12 +112,12 @@ impl Reporter {
 
     pub fn warn_once(&mut self, message: &str) {
         if self.warned.len() < MAX_WARNINGS && self.warned.insert(message.to_owned()) {
-            tracing::warn!("{message}");
+            tracing::warn!(agent = self.agent, "{message}");
         }
     }
 }
 
-fn log_line(line: &mut Vec<u8>) {
-    tracing::info!(target: GUEST_LOG, "{}", String::from_utf8_lossy(line).trim_end_matches(['\n', '\r']));
+fn log_line(agent: Option<&str>, line: &mut Vec<u8>) {
+    tracing::info!(target: GUEST_LOG, agent, "{}", String::from_utf8_lossy(line).trim_end_matches(['\n', '\r']));
     line.clear();
 }

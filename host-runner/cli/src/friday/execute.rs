@@ -20,6 +20,7 @@ use super::daemon::over_max_payload;
 use super::lifeline::Lifeline;
 use super::{Args, Daemon, connect, load_options, surrogates, workspace_env};
 use crate::signals;
+use crate::telemetry::{self, Role};
 
 /// The daemon sends its request as soon as it hears `ready`, and stops listening for that after 30 s.
 const REQUEST_WAIT: Duration = Duration::from_secs(60);
@@ -120,6 +121,7 @@ async fn run(
 ) -> Result<Outcome, Failure> {
     let (request, Prepared { config, host, cache_dir }) = (RunRequest::from_json(body)?, prepared?);
     workspace_env::forget(&request);
+    telemetry::start(Role::Command);
     let trusted = HostOptions::default();
     let host = if trusted.cache_dir == cache_dir { host } else { Host::new(trusted)? };
     let agent = host.load(&args.component, load_options(config, daemon)).await?;

@@ -16,6 +16,7 @@ const PROVIDERS: [Provider; 4] =
     [Provider::Anthropic, Provider::OpenAi, Provider::Google, Provider::ClaudeCode];
 
 pub async fn main(args: &Args, id: &str) -> Result<ExitCode> {
+    crate::telemetry::start(crate::telemetry::Role::Command);
     let client = connect().await?;
     let described = describe(args, client.max_payload()).await;
     // The daemon does not watch for an exit. It rejects this at once, where silence would cost it a minute.

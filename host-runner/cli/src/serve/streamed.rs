@@ -8,6 +8,7 @@ use islet_host::{Event, Outcome, Permit, RunOptions, RunRequest};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::worker::{Served, Worker};
+use crate::telemetry::Parent;
 
 pub enum Step {
     Event(Event),
@@ -28,7 +29,7 @@ impl StreamedRun {
         let sink = Arc::new(move |event| drop(sender.send(event)));
         let options = RunOptions { events: Some(sink), permit: Some(permit), ..RunOptions::default() };
         Self {
-            run: async move { worker.run(&served, request, options).await }.boxed(),
+            run: Parent::current().adopt(async move { worker.run(&served, request, options).await }).boxed(),
             events,
             outcome: None,
         }

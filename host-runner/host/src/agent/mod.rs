@@ -2,15 +2,16 @@
 
 mod asks;
 mod prepare;
+mod trace;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 pub use asks::Ask;
 use jiff::Timestamp;
-use tracing::Instrument;
-use tracing::field::Empty;
+use tracing::{Instrument, Span};
 
+use self::trace::RunTrace;
 use crate::backend::{Backends, LocalTools, Network, Providers};
 use crate::cache::Cache;
 use crate::capacity::Gauge;
@@ -23,7 +24,7 @@ use crate::protocol::Metadata;
 use crate::reporter::Reporter;
 use crate::run::{self, RunState};
 use crate::seam::Seam;
-use crate::{EventSink, Failure, FailureKind, Host, Outcome, Permit, RunRequest, TELEMETRY_SPANS};
+use crate::{EventSink, Failure, FailureKind, Host, Outcome, Permit, RunRequest};
 
 /// Shorter keys are stand-ins for servers that need none, and scrubbing such words would corrupt replies.
 const MIN_PROVIDER_KEY_BYTES: usize = 12;
@@ -120,22 +121,12 @@ impl Agent {
 
     /// Runs the agent in a fresh instance. Dropping the future cancels the run and its calls.
     pub async fn run(&self, request: RunRequest, options: RunOptions) -> Outcome {
-        let Metadata { id, version, .. } = self.metadata();
-        let span = tracing::debug_span!(
-            target: TELEMETRY_SPANS,
-            "invoke_agent",
-            otel.name = format!("invoke_agent {id}"),
-            otel.status_code = Empty,
-            "error.type" = Empty,
-            gen_ai.operation.name = "invoke_agent",
-            gen_ai.agent.id = id,
-            gen_ai.agent.name = id,
-            gen_ai.agent.version = version,
-        );
+        let trace = RunTrace::start(self.metadata());
+        let span = trace.as_ref().map_or_else(Span::none, |trace| trace.span.clone());
         let outcome =
-            self.admit_and_run(request, options).instrument(span.clone()).await.unwrap_or_else(Outcome::from);
-        if let Err(failure) = &outcome.result {
-            span.record("error.type", failure.kind.name()).record("otel.status_code", "error");
+            self.admit_and_run(request, options).instrument(span).await.unwrap_or_else(Outcome::from);
+        if let Some(trace) = trace {
+            trace.finish(&outcome);
         }
         outcome
     }

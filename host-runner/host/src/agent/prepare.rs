@@ -67,7 +67,7 @@ impl Agent {
                 (granted, Tape::new(started, sink), seed)
             }
         };
-        let seam = Seam::new(tape, seed, granted.outlet, Reporter::new(events));
+        let seam = Seam::new(tape, seed, granted.outlet, Reporter::new(&self.metadata().id, events));
         let env = granted.withheld.map(|withheld| (self.0.env.clone(), withheld));
         Ok((
             granted.input,

@@ -142,9 +142,7 @@ impl Gateway {
                 _ => None,
             };
             let Some(due) = due else {
-                let (response, _) = attempt.map_err(|failure| failure.error)?;
-                tracing::Span::current().record("http.response.status_code", i64::from(response.status));
-                return Ok(response);
+                return attempt.map(|(response, _)| response).map_err(|failure| failure.error);
             };
             drop(attempt);
             tokio::time::sleep_until(due).await;

@@ -6,6 +6,7 @@ mod llm;
 mod retry;
 mod schema;
 mod tools;
+mod trace;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -13,8 +14,7 @@ use std::time::Duration;
 
 pub(crate) use retry::SharedBackoff;
 use tokio::sync::Semaphore;
-use tracing::field::Empty;
-use tracing::{Instrument, Span};
+use tracing::Instrument;
 
 use crate::backend::{HttpBackend, LlmBackend, PieceSink, ToolBackend};
 use crate::budget::Budget;
@@ -23,7 +23,7 @@ use crate::config::{Config, Size};
 use crate::cpu::CpuMeter;
 use crate::policy::{Policy, Scrubber, Secrets};
 use crate::protocol::{CallError, CallKind, Metadata, Reply, Request};
-use crate::{MAX_PAYLOAD, TELEMETRY_SPANS, Usage};
+use crate::{MAX_PAYLOAD, Usage};
 
 /// Enough for a wide fan-out, and few enough that one run cannot take all of the host's sockets.
 const MAX_IN_FLIGHT: usize = 64;
@@ -106,6 +106,11 @@ impl Gateway {
 
     /// Applies every check that needs no waiting.
     pub fn admit(&self, request: Request) -> Result<Admitted, CallError> {
+        let kind = request.kind();
+        self.check(request).inspect_err(|refusal| trace::refused(kind, refusal))
+    }
+
+    fn check(&self, request: Request) -> Result<Admitted, CallError> {
         let size = request.size();
         if size > MAX_PAYLOAD {
             return Err(invalid("the request is over the limit of 32 MiB"));
@@ -127,7 +132,8 @@ impl Gateway {
 
     /// Counts an admitted call, in the order that the guest started it.
     pub fn count(&self, admitted: &Admitted) -> Result<(), CallError> {
-        self.budget.count(admitted.call.kind())
+        let kind = admitted.call.kind();
+        self.budget.count(kind).inspect_err(|refusal| trace::refused(kind, refusal))
     }
 
     /// Whether a call that may already have been sent can be sent again.
@@ -148,7 +154,7 @@ impl Gateway {
     pub async fn perform(&self, admitted: Admitted, pieces: PieceSink<'_>) -> Result<Reply, CallError> {
         let Admitted { call, timeout, _held } = admitted;
         let _turn = self.in_flight.acquire().await;
-        let (span, kind) = (call.span(), call.kind());
+        let (span, kind) = (trace::start(&call), call.kind());
         // Boxed one by one, so that a waiting call takes only the memory that its kind needs.
         let work = async {
             match call {
@@ -163,8 +169,8 @@ impl Gateway {
         if let Err(error) = &mut outcome {
             self.scrub(error.message_mut());
             *error.message_mut() = crate::text::cut(error.message(), 4096);
-            span.record("error.type", error.kind()).record("otel.status_code", "error");
         }
+        trace::finish(&span, &outcome);
         outcome
     }
 }
@@ -191,13 +197,6 @@ fn timed_out(kind: CallKind, timeout: Duration) -> CallError {
     CallError::TimedOut(format!("{what} timed out after {}", crate::config::Span(timeout)))
 }
 
-/// A call's span, with the fields that every kind has.
-macro_rules! call_span {
-    ($name:literal, $($fields:tt)*) => {
-        tracing::debug_span!(target: TELEMETRY_SPANS, $name, otel.kind = "client", otel.status_code = Empty, "error.type" = Empty, $($fields)*)
-    };
-}
-
 impl Call {
     fn kind(&self) -> CallKind {
         match self {
@@ -218,37 +217,6 @@ impl Call {
             Self::Tool(_) => Duration::from_hours(1),
             // A server's first start may download it.
             Self::ToolList => Duration::from_mins(2),
-        }
-    }
-
-    /// Named after OpenTelemetry's conventions. URLs' paths, prompts and arguments stay out.
-    fn span(&self) -> Span {
-        match self {
-            Self::Llm(llm::Call { generation, .. }) => call_span!(
-                "chat",
-                otel.name = format!("chat {}", generation.model.name),
-                gen_ai.operation.name = "chat",
-                gen_ai.provider.name = generation.model.provider.prefix(),
-                gen_ai.request.model = generation.model.name,
-                gen_ai.request.max_tokens = i64::from(generation.max_tokens),
-                gen_ai.usage.input_tokens = Empty,
-                gen_ai.usage.output_tokens = Empty,
-            ),
-            Self::Http(call) => call_span!(
-                "http",
-                otel.name = call.method.as_str(),
-                http.request.method = call.method.as_str(),
-                server.address = call.url.host_str(),
-                server.port = call.url.port_or_known_default().map(i64::from),
-                http.response.status_code = Empty,
-            ),
-            Self::Tool(call) => call_span!(
-                "execute_tool",
-                otel.name = format!("execute_tool {}", call.name),
-                gen_ai.operation.name = "execute_tool",
-                gen_ai.tool.name = call.name,
-            ),
-            Self::ToolList => call_span!("list_tools",),
         }
     }
 }

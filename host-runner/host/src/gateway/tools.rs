@@ -84,14 +84,18 @@ impl Gateway {
         for pattern in
             unmatched(&self.access.config.allow.tools, tools.iter().map(|tool| tool.definition.name.as_str()))
         {
-            tracing::warn!("--allow-tool {pattern} matches no tool");
+            tracing::warn!(agent = self.access.metadata.id, "--allow-tool {pattern} matches no tool");
         }
         match self.ungranted_server() {
             Some(id) => {
-                tracing::warn!("the agent lists tools without its MCP server {id}; add --allow-mcp {id}")
+                tracing::warn!(
+                    agent = self.access.metadata.id,
+                    "the agent lists tools without its MCP server {id}; add --allow-mcp {id}"
+                )
             }
             None if self.access.policy.grants_no_tool() => {
                 tracing::warn!(
+                    agent = self.access.metadata.id,
                     "the agent lists tools and has none; grant them with [mcp.ID], --artifacts or --allow-tool"
                 );
             }

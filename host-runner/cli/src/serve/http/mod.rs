@@ -40,6 +40,9 @@ pub struct Flags {
     /// Listen on IP:PORT, or on a PORT of loopback [default without --nats: 8080]
     #[arg(long, value_name = "ADDR", value_parser = parse_address)]
     http: Option<SocketAddr>,
+    /// Listen as --http does, but only for /metrics and /healthz
+    #[arg(long, value_name = "ADDR", value_parser = parse_address, conflicts_with = "http", requires = "nats")]
+    metrics: Option<SocketAddr>,
     /// Require the bearer token in FILE, or else in ISLET_HTTP_TOKEN; any address but loopback needs one
     #[arg(long, value_name = "FILE")]
     http_token_file: Option<PathBuf>,
@@ -59,19 +62,20 @@ pub struct Bound {
     socket: TcpSocket,
     access: Access,
     patience: Duration,
+    offers_runs: bool,
 }
 
 impl Flags {
     pub fn bind(&self, by_default: bool) -> Result<Option<Bound>> {
         let fallback = by_default.then(|| (Ipv4Addr::LOCALHOST, DEFAULT_PORT).into());
-        let Some(address) = self.http.or(fallback) else { return Ok(None) };
+        let Some(address) = self.http.or(self.metrics).or(fallback) else { return Ok(None) };
         let access = Access::new(address.ip(), access::read_token(self.http_token_file.as_deref())?)?;
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
         socket.bind(address).with_context(|| format!("cannot listen on {address}"))?;
         // Hyper adds this to the present, which `off` would overflow.
         let patience = self.http_client_timeout.0.min(Duration::from_hours(365 * 24));
-        Ok(Some(Bound { socket, access, patience }))
+        Ok(Some(Bound { socket, access, patience, offers_runs: self.metrics.is_none() }))
     }
 }
 
@@ -79,6 +83,7 @@ struct Front {
     worker: Arc<Worker>,
     access: Access,
     patience: Duration,
+    offers_runs: bool,
 }
 
 impl Bound {
@@ -87,7 +92,12 @@ impl Bound {
         let address = self.socket.local_addr()?;
         // The kernel cuts the backlog down to its own limit.
         let listener = self.socket.listen(65_535).with_context(|| format!("cannot listen on {address}"))?;
-        let front = Front { worker: worker.clone(), access: self.access, patience: self.patience };
+        let front = Front {
+            worker: worker.clone(),
+            access: self.access,
+            patience: self.patience,
+            offers_runs: self.offers_runs,
+        };
         worker.tasks.spawn(accept(listener, Arc::new(front)));
         Ok(address)
     }

@@ -25,6 +25,7 @@ use super::body::Answer;
 use crate::serve::metrics;
 use crate::serve::streamed::{Step, StreamedRun};
 use crate::serve::worker::{Served, Worker, status_of};
+use crate::telemetry::Parent;
 
 const JSON: &str = "application/json";
 const EVENT_STREAM: &str = "text/event-stream";
@@ -64,8 +65,13 @@ async fn route(front: &Front, request: Request<Incoming>) -> Response {
     };
     let not_found = |message| finished(worker, &Failure::new(FailureKind::NotFound, message).into());
     match (path, path.strip_prefix("/agents/").and_then(|rest| rest.strip_suffix("/run"))) {
+        _ if !front.offers_runs && !matches!(path, "/metrics" | "/healthz") => {
+            not_found("the paths of --metrics are GET /healthz and /metrics")
+        }
         (_, Some(id)) => match worker.agents.iter().find(|served| served.id == id) {
-            Some(served) if method == Method::POST => run(front, served, request).await,
+            Some(served) if method == Method::POST => {
+                Parent::from_http(request.headers()).adopt(run(front, served, request)).await
+            }
             Some(_) => wrong_method("POST"),
             None => not_found("this worker has no such agent; GET /agents lists them"),
         },

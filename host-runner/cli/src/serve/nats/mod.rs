@@ -16,6 +16,7 @@ use self::service::Statistics;
 use super::streamed::{Step, StreamedRun};
 use super::worker::{Served, Worker};
 use crate::nats::round_trip;
+use crate::telemetry::Parent;
 
 /// How long the other brokers of a cluster get to hear that a subscription has ended.
 const CLUSTER_LAG: Duration = Duration::from_millis(200);
@@ -95,7 +96,8 @@ impl Endpoint {
             Ok(permit) => {
                 let endpoint = self.clone();
                 self.worker.tasks.spawn(async move {
-                    let outcome = endpoint.run(message, permit).await;
+                    let parent = Parent::from_nats(message.headers.as_ref());
+                    let outcome = parent.adopt(endpoint.run(message, permit)).await;
                     endpoint.reply(reply_to, outcome, received).await;
                 });
             }
