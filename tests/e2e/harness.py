@@ -18,7 +18,7 @@ NOWHERE = "http://127.0.0.1:1"
 
 def environment(extra=None):
     """The developer's own keys and endpoints stay out, so that no test can reach a paid provider."""
-    ours = (*PROVIDERS, "FRIDAY", "NATS", "OTEL", "ISLET")
+    ours = (*PROVIDERS, "FRIDAY", "NATS", "OTEL", "TRACEPARENT", "TRACESTATE", "ISLET")
     env = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
     env.pop("RUST_BACKTRACE", None)
     env.update({f"{provider}_BASE_URL": NOWHERE for provider in PROVIDERS})
