@@ -21,6 +21,7 @@ parser.add_argument("--extra-tools", type=int, default=0)
 parser.add_argument("--endless-pages", action="store_true")
 parser.add_argument("--no-handshake", action="store_true", help="speak only MCP 2026-07-28")
 parser.add_argument("--stubborn", action="store_true", help="ignore SIGTERM and EOF, with a like child")
+parser.add_argument("--read-only", help="the tool that is marked so")
 options = parser.parse_args()
 
 PAGE = 10
@@ -137,6 +138,9 @@ def list_tools(cursor):
     start = int(cursor or 0)
     names = list(tools)[start : start + PAGE]
     page = {"tools": [{"name": name, "inputSchema": {"type": "object"}} for name in names]}
+    for listed in page["tools"]:
+        if listed["name"] == options.read_only:
+            listed["annotations"] = {"readOnlyHint": True}
     if start + PAGE < len(tools) or options.endless_pages:
         page["nextCursor"] = str(min(start + PAGE, len(tools)))
     return page

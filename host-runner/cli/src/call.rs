@@ -1,4 +1,4 @@
-//! `islet call`: one run on whichever worker serves the agent, with live events.
+//! `islet call` and `islet result`: one run on whichever worker serves the agent, with live events.
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -10,7 +10,9 @@ use futures::StreamExt;
 use islet_host::config::Span;
 use islet_host::protocol::is_agent_id;
 use islet_host::{EventSink, Failure, FailureKind, Outcome};
+use serde_json::json;
 
+use crate::durable::{JobId, JobWatch, StreamFlags};
 use crate::nats::BrokerFlags;
 use crate::run::InputArgs;
 use crate::serve::wire;
@@ -29,11 +31,46 @@ pub struct Args {
     id: String,
     #[command(flatten)]
     input: InputArgs,
-    /// How long to wait, retries of "busy" included, or `off` [default: 5m]
-    #[arg(long, value_name = "TIME")]
-    deadline: Option<Span>,
+    #[command(flatten)]
+    waiting: Waiting,
+    #[command(flatten)]
+    job: JobFlags,
+}
+
+#[derive(clap::Args)]
+pub struct ResultArgs {
+    /// The id that `islet call --durable` gave
+    job: JobId,
+    /// Print one JSON object with the data or the error
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    waiting: Waiting,
+}
+
+#[derive(clap::Args)]
+struct Waiting {
+    /// How long to wait for the outcome, or `off`
+    #[arg(long, value_name = "TIME", default_value = "5m")]
+    deadline: Span,
     #[command(flatten)]
     broker: BrokerFlags,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Durable runs")]
+struct JobFlags {
+    /// Queue the run on JetStream, so that it outlives any worker
+    #[arg(long)]
+    durable: bool,
+    /// Print the job's id instead of waiting; `islet result` fetches the outcome
+    #[arg(long, requires = "durable")]
+    detach: bool,
+    /// Name the job, so that submitting it again does not run it again
+    #[arg(long, value_name = "JOB", requires = "durable")]
+    job_id: Option<JobId>,
+    #[command(flatten)]
+    streams: StreamFlags,
 }
 
 fn parse_agent_id(text: &str) -> Result<String, &'static str> {
@@ -41,20 +78,74 @@ fn parse_agent_id(text: &str) -> Result<String, &'static str> {
 }
 
 pub async fn main(args: Args) -> Result<ExitCode> {
-    let called = async { call(&args).await.unwrap_or_else(|error| output::failure_of(&error).into()) };
-    let outcome = telemetry::as_client(&args.id, called).await;
-    output::finish(&outcome, args.input.json)
+    let outcome = if args.job.durable {
+        match submit(&args).await {
+            Ok((_, job)) if args.job.detach => {
+                let shown = if args.input.json {
+                    json!({ "ok": true, "job": job }).to_string()
+                } else {
+                    job.to_string()
+                };
+                return output::print(&(shown + "\n")).map(|()| ExitCode::SUCCESS);
+            }
+            Ok((watch, job)) => await_job(watch, &job, args.waiting.deadline).await,
+            Err(error) => Err(error),
+        }
+    } else {
+        let called = async { call(&args).await.unwrap_or_else(|error| output::failure_of(&error).into()) };
+        Ok(telemetry::as_client(&args.id, called).await)
+    };
+    finish(outcome, args.input.json)
+}
+
+pub async fn result(args: ResultArgs) -> Result<ExitCode> {
+    let fetch = async {
+        let watch = JobWatch::new(args.waiting.connect().await?, &args.job).await?;
+        await_job(watch, &args.job, args.waiting.deadline).await
+    };
+    finish(fetch.await, args.json)
+}
+
+fn finish(outcome: Result<Outcome>, as_json: bool) -> Result<ExitCode> {
+    output::finish(&outcome.unwrap_or_else(|error| output::failure_of(&error).into()), as_json)
+}
+
+async fn submit(args: &Args) -> Result<(JobWatch, JobId)> {
+    let request = args.input.request()?;
+    let job = args.job.job_id.clone().unwrap_or_else(JobId::random);
+    // Watching comes first, so that no event is missed.
+    let watch = JobWatch::new(args.waiting.connect().await?, &job).await?;
+    watch.submit(&args.id, request, args.job.streams).await?;
+    if !args.job.detach {
+        tracing::info!("queued job {job}");
+    }
+    Ok((watch, job))
+}
+
+async fn await_job(mut watch: JobWatch, job: &JobId, deadline: Span) -> Result<Outcome> {
+    let progress = RunProgress::start(&format!("job {job}"));
+    let events = progress.sink();
+    // However short the deadline, an outcome that is there is given.
+    if let Some(outcome) = watch.look(&events).await? {
+        return Ok(outcome);
+    }
+    tokio::select! {
+        outcome = watch.outcome(&events) => Ok(outcome),
+        why = impatience(deadline)? => {
+            let message = format!("the outcome is not known yet: {why}; the job goes on, and `islet result {job}` fetches it");
+            Ok(Failure::new(FailureKind::OutcomeUnknown, message).into())
+        }
+    }
 }
 
 async fn call(args: &Args) -> Result<Outcome> {
     let body = Bytes::from(serde_json::to_vec(&args.input.request()?)?);
-    let client = args.broker.connect(connect_options()).await?;
-    let deadline = args.deadline.unwrap_or(Span(Duration::from_mins(5)));
+    let client = args.waiting.connect().await?;
     let progress = RunProgress::start(&args.id);
     let mut call = Call { client, agent: &args.id, events: progress.sink(), refusal: None };
     let why = tokio::select! {
         outcome = call.until_admitted(body) => return Ok(outcome?),
-        why = impatience(deadline)? => why,
+        why = impatience(args.waiting.deadline)? => why,
     };
     Ok(match call.refusal {
         Some(busy) => Failure::new(FailureKind::Busy, format!("{busy}, and {why}; nothing ran")),
@@ -68,12 +159,16 @@ async fn call(args: &Args) -> Result<Outcome> {
     .into())
 }
 
-pub fn connect_options() -> ConnectOptions {
-    ConnectOptions::new().name("islet call").subscription_capacity(MAX_UNREAD_MESSAGES)
+impl Waiting {
+    async fn connect(&self) -> Result<Client, Failure> {
+        self.broker
+            .connect(ConnectOptions::new().name("islet call").subscription_capacity(MAX_UNREAD_MESSAGES))
+            .await
+    }
 }
 
 /// Resolves, with the reason, once the caller will wait no longer.
-pub fn impatience(deadline: Span) -> std::io::Result<impl Future<Output = String>> {
+fn impatience(deadline: Span) -> std::io::Result<impl Future<Output = String>> {
     let terminated = signals::termination()?;
     Ok(async move {
         match tokio::time::timeout(deadline.0, terminated).await {

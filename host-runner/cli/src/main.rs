@@ -5,6 +5,7 @@ mod build;
 mod call;
 mod conform;
 mod dev;
+mod durable;
 mod friday;
 mod grants;
 mod inspect;
@@ -65,6 +66,8 @@ enum Command {
     Call(call::Args),
     /// Run the conformance cases against a guest in any language
     Conform(conform::Args),
+    /// Fetch the outcome of a job that `call --durable` queued
+    Result(call::ResultArgs),
     /// Print a shell's completion script
     Completions {
         /// The shell to complete in
@@ -95,6 +98,7 @@ fn main() -> ExitCode {
         Command::Serve(args) => serve::main(args),
         Command::Call(args) => block_on(call::main(args)),
         Command::Conform(args) => block_on(conform::main(args)),
+        Command::Result(args) => block_on(call::result(args)),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "islet", &mut script);

@@ -17,6 +17,11 @@ impl Failure {
     pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into() }
     }
+
+    /// What stops a run that is within its own limit when all runs together are not. It may succeed later.
+    pub fn worker_out_of_memory() -> Self {
+        Self::new(FailureKind::Memory, "the worker ran out of memory; raise --max-memory-total")
+    }
 }
 
 macro_rules! kinds {

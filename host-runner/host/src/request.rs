@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 
 use crate::protocol::{Context, Session, Skill, Zone};
 use crate::text::{brief, without_bom};
-use crate::{Failure, FailureKind, MAX_PAYLOAD, json};
+use crate::{Failure, FailureKind, MAX_PAYLOAD, json, looks_like_credential};
 
 /// What a caller asks of an agent. Nothing in it can widen a grant or a limit.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -102,6 +102,17 @@ impl RequestContext {
     /// The names in `env`.
     pub fn env_names(&self) -> impl Iterator<Item = &str> {
         self.env.iter().flatten().map(|(name, _)| name.as_str())
+    }
+
+    /// The first name in `env` whose variable looks like a credential.
+    pub fn credential_name(&self) -> Option<&str> {
+        let is_credential =
+            |name, value: &Value| value.as_str().is_some_and(|it| looks_like_credential(name, it));
+        self.env
+            .iter()
+            .flatten()
+            .find(|(name, value)| is_credential(name, value))
+            .map(|(name, _)| name.as_str())
     }
 
     /// Takes out the variables on offer, which policy cuts down before a guest sees any.

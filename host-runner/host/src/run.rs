@@ -78,7 +78,7 @@ impl RunState {
         self.extras = Default::default();
         let (size, mut held) = (extras.size(), self.memory.worker_share.sibling());
         check_result_size(size)?;
-        held.grow(size).map_err(|_| worker_is_full())?;
+        held.grow(size).map_err(|_| Failure::worker_out_of_memory())?;
         self.extras = (extras, Some(held));
         Ok(())
     }
@@ -96,10 +96,6 @@ struct MemoryCap {
     limit: Size,
     used: u64,
     worker_share: Charge,
-}
-
-fn worker_is_full() -> Failure {
-    Failure::new(FailureKind::Memory, "the worker ran out of memory; raise --max-memory-total")
 }
 
 fn system_is_full() -> Failure {
@@ -176,7 +172,7 @@ pub(crate) async fn execute(
         Ok((result,)) => merge(result, extras),
         // Busy invites the caller to send the request again, which is safe only if the agent did nothing.
         Err(failure) if failure.kind == FailureKind::Busy && (has_started || seam.has_made_calls()) => {
-            Err(worker_is_full())
+            Err(Failure::worker_out_of_memory())
         }
         Err(failure) => Err(failure),
     };

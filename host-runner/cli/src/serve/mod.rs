@@ -21,12 +21,12 @@ use tokio::time::timeout;
 
 pub use self::nats::wire;
 use self::reload::Watch;
-use self::worker::Worker;
+pub use self::worker::{Served, Worker};
 use crate::agents::{self, AgentSpec};
 use crate::build::Form;
 use crate::grants::Grants;
 use crate::nats::{BrokerFlags, round_trip};
-use crate::{output, signals};
+use crate::{durable, output, signals};
 
 /// How long the last answers get to leave, after the runs have ended.
 const FAREWELL: Duration = Duration::from_secs(3);
@@ -50,6 +50,8 @@ pub struct Args {
     http: http::Flags,
     #[command(flatten)]
     broker: BrokerFlags,
+    #[command(flatten)]
+    jobs: durable::WorkerFlags,
 }
 
 pub fn main(args: Args) -> Result<ExitCode> {
@@ -84,15 +86,20 @@ async fn serve(args: Args) -> Result<()> {
     let host = Host::new(HostOptions { capacity: Some(capacity), ..HostOptions::default() })?;
     let watches = try_join_all(specs.iter().map(|spec| Watch::new(&spec.path))).await?;
     let agents = agents::load_all(&host, &specs, Form::Snapshot).await?;
+    let vet = if args.jobs.durable { durable::refuse_plain_credentials } else { |_: &_| Ok(()) };
+    agents.iter().try_for_each(vet)?;
     let worker = Arc::new(Worker::new(host, capacity, agents));
     for (watch, served) in watches.into_iter().zip(&worker.agents) {
         tracing::info!("serving {}", served.describe());
-        tokio::spawn(watch.keep_current(worker.clone(), served.clone()));
+        tokio::spawn(watch.keep_current(worker.clone(), served.clone(), vet));
     }
 
     let terminated = signals::termination()?;
     let mut addresses = Vec::new();
     if let Some(client) = &client {
+        if args.jobs.durable {
+            durable::start(&worker, client, args.jobs).await?;
+        }
         nats::start(&worker, client).await?;
         addresses.push("NATS".to_owned());
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use islet_host::LoadOptions;
+use islet_host::{Agent, LoadOptions};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::worker::{Served, Worker};
@@ -15,6 +15,9 @@ use crate::build::{self, Form};
 
 /// Polling sees what file events miss: a swapped link or mount, and a change on a network disk.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
+
+/// A further check that each version must pass.
+type Vet = fn(&Agent) -> Result<()>;
 
 /// The inode, length and time of change. A file that is missing has none.
 type Stamp = Option<(u64, u64, i64, i64)>;
@@ -36,7 +39,7 @@ impl Watch {
         Ok(Self { path: path.to_owned(), loaded: stamp(path).await, hangups: signal(SignalKind::hangup())? })
     }
 
-    pub async fn keep_current(mut self, worker: Arc<Worker>, served: Arc<Served>) {
+    pub async fn keep_current(mut self, worker: Arc<Worker>, served: Arc<Served>, vet: Vet) {
         // Source is half edited most of the time, so it is rebuilt only when asked.
         let is_component = build::source_folder(&self.path).is_none();
         loop {
@@ -45,19 +48,20 @@ impl Watch {
                 _ = self.hangups.recv() => {}
             }
             self.loaded = stamp(&self.path).await;
-            match self.swap(&worker, &served).await {
+            match self.swap(&worker, &served, vet).await {
                 Ok(()) => tracing::info!("now serving {}", served.describe()),
                 Err(error) => tracing::warn!("still serving {}: {error:#}", served.describe()),
             }
         }
     }
 
-    async fn swap(&self, worker: &Worker, served: &Served) -> Result<()> {
+    async fn swap(&self, worker: &Worker, served: &Served, vet: Vet) -> Result<()> {
         // The config in force holds the MCP commands that were granted, which the new version cannot change.
         let spec = AgentSpec { path: self.path.clone(), config: served.agent().config().clone() };
         let agent = spec.load(&worker.host, Form::Snapshot, LoadOptions::default()).await?;
         let id = &agent.metadata().id;
         ensure!(*id == served.id, "{} now has the id {id}, and grants are for one id", self.path.display());
+        vet(&agent)?;
         served.replace(agent);
         Ok(())
     }

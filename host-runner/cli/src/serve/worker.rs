@@ -77,7 +77,17 @@ impl Worker {
 
     /// Runs the current version. It gives an outcome also when a drain cuts the run short.
     pub async fn run(&self, served: &Served, request: RunRequest, options: RunOptions) -> Outcome {
-        let (agent, measure) = (served.agent(), served.metrics.start());
+        self.run_version(served, &served.agent(), request, options).await
+    }
+
+    pub async fn run_version(
+        &self,
+        served: &Served,
+        agent: &Agent,
+        request: RunRequest,
+        options: RunOptions,
+    ) -> Outcome {
+        let measure = served.metrics.start();
         let outcome = tokio::select! {
             biased;
             outcome = agent.run(request, options) => outcome,

@@ -6,6 +6,7 @@ mod trace;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 pub use asks::Ask;
 use jiff::Timestamp;
@@ -15,7 +16,7 @@ use self::trace::RunTrace;
 use crate::backend::{Backends, LocalTools, Network, Providers};
 use crate::cache::Cache;
 use crate::capacity::Gauge;
-use crate::config::{Config, Limits, read_env_file};
+use crate::config::{Config, Limits, Span, read_env_file};
 use crate::gateway::Access;
 use crate::journal::{Journal, Tape};
 use crate::policy::{EnvPolicy, Policy, Scrubber, SecretStore};
@@ -28,6 +29,9 @@ use crate::{EventSink, Failure, FailureKind, Host, Outcome, Permit, RunRequest};
 
 /// Shorter keys are stand-ins for servers that need none, and scrubbing such words would corrupt replies.
 const MIN_PROVIDER_KEY_BYTES: usize = 12;
+
+/// The default for each attempt of a durable run, which no caller is held up by.
+const DURABLE_TIMEOUT: Span = Span(Duration::from_hours(1));
 
 /// How to load an [`Agent`]. The default grants nothing.
 #[derive(Clone, Default)]
@@ -119,6 +123,12 @@ impl Agent {
         &self.0.program.digest
     }
 
+    /// The name of a variable of the operator's that looks like a credential and that the guest sees as it
+    /// is, and so could put in a journal.
+    pub fn plain_credential(&self) -> Option<&str> {
+        self.0.env.plain_credential()
+    }
+
     /// Runs the agent in a fresh instance. Dropping the future cancels the run and its calls.
     pub async fn run(&self, request: RunRequest, options: RunOptions) -> Outcome {
         let trace = RunTrace::start(self.metadata());
@@ -133,8 +143,12 @@ impl Agent {
 
     async fn admit_and_run(&self, request: RunRequest, options: RunOptions) -> Result<Outcome, Failure> {
         let _permit = options.permit.map_or_else(|| self.0.host.admit(), Ok)?;
+        let mut limits = self.config().limits;
+        if matches!(options.journal, Journal::Resume(..)) {
+            limits.timeout.get_or_insert(DURABLE_TIMEOUT);
+        }
         let (input, state) = self.prepare(request, options.journal, options.events)?;
-        Ok(run::execute(&self.0.program, state, &self.config().limits, &input.prompt, &input.context).await)
+        Ok(run::execute(&self.0.program, state, &limits, &input.prompt, &input.context).await)
     }
 
     /// Ends the agent's MCP sessions and processes politely. Dropping the last clone ends them too.

@@ -39,5 +39,6 @@ pub enum Journal {
     Replay(Recording),
     /// Replays earlier attempts, if any, without sending their events again, and then goes on live. The
     /// prompt and context stay out of the journal, so each attempt must be given the same request.
+    /// Each attempt has its own timeout, which is 1h unless one is set.
     Resume(Option<Recording>, Arc<dyn JournalSink>),
 }

@@ -71,11 +71,22 @@ impl EnvPolicy {
         self.from_file.keys().map(String::as_str)
     }
 
+    /// The first plain variable that the operator gives the agent and that looks like a credential.
+    pub fn plain_credential(&self) -> Option<&str> {
+        let reaches_guest = |name: &str| self.admits(name) && !self.fixed.contains_key(name);
+        let mut given = self.from_file.iter().filter(|(name, _)| reaches_guest(name)).chain(&self.fixed);
+        given.find(|(name, value)| looks_like_credential(name, value)).map(|(name, _)| name.as_str())
+    }
+
+    fn admits(&self, name: &str) -> bool {
+        self.allowed.matches(name) || (self.declaring_grants && self.declaration(name).is_some())
+    }
+
     /// Later wins: declared defaults, the env file, the request, the operator's own values.
     pub fn grant(&self, requested: BTreeMap<String, String>) -> Result<GrantedEnv, Failure> {
         let (mut variables, mut withheld) = (BTreeMap::new(), Vec::new());
         for (name, value) in self.from_file.clone().into_iter().chain(requested) {
-            if self.allowed.matches(&name) || (self.declaring_grants && self.declaration(&name).is_some()) {
+            if self.admits(&name) {
                 variables.insert(name, value);
             } else {
                 withheld.push(name);

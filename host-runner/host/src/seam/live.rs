@@ -28,7 +28,7 @@ pub(crate) struct Outlet {
 }
 
 pub(super) enum Attempt {
-    /// Never sent before. If `stored` is given, it is sent only once that resolves.
+    /// Never sent before, or safe to send again. If `stored` is given, it is sent only once that resolves.
     First { stored: Option<BoxFuture<'static, Result<(), Failure>>> },
     /// An earlier attempt of the run may have sent it.
     AfterCrash,

@@ -198,6 +198,7 @@ impl Seam {
     async fn advance_live(&mut self, deadline: Option<u64>) -> Result<bool, Failure> {
         if self.live.take_first_turn() {
             self.resume_calls_in_flight();
+            self.tape.usage(|| self.live.usage())?;
         }
         let deliveries = self.live.receive(deadline.map(|deadline| self.tape.time_until(deadline))).await;
         for delivery in deliveries {
@@ -226,7 +227,12 @@ impl Seam {
             if let State::Journalled(request) =
                 std::mem::replace(&mut call.state, State::Running { _task: None })
             {
-                let attempt = if call.has_streamed { Attempt::HalfRead } else { Attempt::AfterCrash };
+                let attempt = match (call.has_streamed, request.is_repeatable()) {
+                    (true, _) => Attempt::HalfRead,
+                    // Counted at once, so that the count is in the journal before the next crash.
+                    (false, true) => Attempt::First { stored: None },
+                    (false, false) => Attempt::AfterCrash,
+                };
                 call.state =
                     State::Running { _task: self.live.launch(id, *request, attempt, &mut self.reporter) };
             }
