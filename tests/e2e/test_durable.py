@@ -1,5 +1,6 @@
 """Durable runs on one broker."""
 
+import contextlib
 import json
 import signal
 import subprocess
@@ -12,6 +13,7 @@ import mcp_servers
 import pytest
 from harness import islet, spawn, wait_until
 from jobs import api, count, hasten_redelivery, logs, result, stored, submit, tickets
+from nats.js.errors import NotFoundError
 from servers import Reply, chat, chat_stream
 from workers import call, with_text_replaced
 
@@ -333,3 +335,38 @@ def test_a_backlog_is_worked_off_within_max_runs(broker, worker, server):
     worker("--allow-http", site.host, "--max-runs", 2)
     assert [brief(result(broker, job).data[0]) for job in jobs] == ["done"] * 10
     assert max(peak) <= 2
+
+
+def test_a_record_whose_writer_died_counts_for_nothing(broker, worker, site):
+    def tear(job, kind):
+        async def write(client):
+            stream, subject = client.jetstream(), f"islet._log.{job}"
+            mark, after = {"version": 1, "attempts": 0}, 0
+            with contextlib.suppress(NotFoundError):
+                last = await stream.get_last_msg("ISLET_LOGS", subject)
+                mark, after = json.loads(last.headers["Islet-Record"]), last.seq
+            mark |= {"kind": kind, "writer": "dead", "after": after, "record_after": after, "more": True}
+            await stream.publish(subject, b'{"cut sho', headers={"Islet-Record": json.dumps(mark)})
+
+        broker.session(write)
+
+    first = worker("--allow-http", site.host, "--drain-timeout", "100ms")
+    tear("torn", "job")
+    submit(broker, [http(site, "/pay", "POST"), http(site, "/hang")], "--job-id", "torn")
+    wait_until(lambda: seen(site)["/hang"], "the call")
+    first.drain()
+    tear("torn", "journal")
+    tear("torn", "outcome")
+    assert result(broker, "torn", "--deadline", "100ms").error["kind"] == "outcome-unknown"
+    worker("--allow-http", site.host)
+    assert [brief(step) for step in result(broker, "torn").data] == ["1", "2"]
+
+
+def test_a_worker_that_runs_out_of_memory_does_not_fail_the_job(broker, worker):
+    flags = "--env", "DECLARED=" + "x" * 100_000
+    small = worker(*flags, "--max-memory-total", "8MiB")
+    job = submit(broker, [{"env": "${DECLARED}" * 100}])
+    small.await_log("ran out of memory")
+    small.drain()
+    worker(*flags)
+    assert result(broker, job).data == [None]

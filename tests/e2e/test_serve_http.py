@@ -1,6 +1,7 @@
 """The HTTP front of `islet serve`."""
 
 import json
+import os
 import socket
 import threading
 import time
@@ -183,6 +184,11 @@ def test_metrics_count_runs_tokens_and_calls(serve, probe, server):
         "max_runs": 1000,
     }.items():
         assert worker.metric(series) == value, series
+    assert (
+        0
+        < worker.metric("max_memory_bytes")
+        <= os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 0.75
+    )
     assert "made-up" not in worker.ask("GET", "/metrics").text
 
 

@@ -39,7 +39,7 @@ class Worker:
             )
 
     def await_ready(self):
-        ready = self.process.stdout.readline()
+        ready = self.ready = self.process.stdout.readline()
         assert ready.startswith("listening on"), self.log
         address = re.search(r"http://127\.0\.0\.1:(\d+)", ready)
         self.port = address and int(address[1])

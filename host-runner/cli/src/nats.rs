@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use async_nats::{Client, ConnectOptions, Request, RequestErrorKind, ServerAddr};
+use async_nats::{Client, ConnectOptions, ReconnectToServer, Request, RequestErrorKind, ServerAddr};
 use islet_host::{Failure, FailureKind};
 use percent_encoding::percent_decode_str;
 
@@ -23,6 +23,11 @@ pub async fn connect(urls: &str, mut options: ConnectOptions) -> Result<Client, 
         let _ = (url.set_username(""), url.set_password(None));
         servers.push(ServerAddr::from_url(url).map_err(malformed)?);
     }
+    // Left to choose a server itself, the client first sleeps until the timer's next millisecond.
+    let options = options.reconnect_to_server_callback(|servers, _| async move {
+        let [only] = servers.as_slice() else { return None };
+        Some(ReconnectToServer { addr: only.addr.clone(), delay: None })
+    });
     options.connect(&servers).await.map_err(|error| {
         let shown: Vec<_> = servers.iter().map(ServerAddr::as_url_str).collect();
         Failure::new(FailureKind::Host, format!("cannot connect to NATS at {}: {error}", shown.join(",")))

@@ -23,7 +23,7 @@ const DUPLICATE_WINDOW: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args, Clone, Copy)]
 pub struct StreamFlags {
-    /// If the streams do not exist yet: how long they keep jobs, journals and outcomes
+    /// If the streams do not exist yet: how long they keep jobs, journals and outcomes, or `off` for ever
     #[arg(long, value_name = "TIME", default_value = "168h", requires = "durable")]
     retention: Span,
     /// If the streams do not exist yet: how many brokers keep a copy [default: 3 on a cluster, else 1]

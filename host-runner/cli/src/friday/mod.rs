@@ -17,7 +17,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use async_nats::{Client, ConnectOptions, ReconnectToServer};
+use async_nats::{Client, ConnectOptions};
 pub use daemon::Daemon;
 use islet_host::backend::{Backends, HttpBackend};
 use islet_host::config::{Config, HttpRoute, Span};
@@ -87,10 +87,5 @@ async fn connect() -> Result<Client, Failure> {
     let url = variable("NATS_URL").unwrap_or_else(|| "nats://localhost:4222".to_owned());
     // About 4 s of attempts: a broker that stays away has gone with its daemon.
     let options = ConnectOptions::new().max_reconnects(12).request_timeout(None);
-    // Left to choose a server itself, the client first sleeps until the timer's next millisecond.
-    let options = options.reconnect_to_server_callback(|servers, _| async move {
-        let [only] = servers.as_slice() else { return None };
-        Some(ReconnectToServer { addr: only.addr.clone(), delay: None })
-    });
     crate::nats::connect(&url, options).await
 }

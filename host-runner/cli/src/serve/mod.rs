@@ -12,11 +12,12 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures::future::{join_all, try_join_all};
 use islet_host::config::{Size, Span};
 use islet_host::{Capacity, Host, HostOptions};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sysinfo::{Process, ProcessRefreshKind, ProcessesToUpdate, System};
 use tokio::time::timeout;
 
 pub use self::nats::wire;
@@ -38,9 +39,9 @@ pub struct Args {
     /// Runs at once; more are refused as busy
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     max_runs: u32,
-    /// Memory for all runs together; near it, more are refused as busy
-    #[arg(long, value_name = "SIZE", default_value = "4GiB")]
-    max_memory_total: Size,
+    /// Memory for all runs together; near it, more are refused as busy [default: 3/4 of the machine's or cgroup's]
+    #[arg(long, value_name = "SIZE")]
+    max_memory_total: Option<Size>,
     /// How long runs get to finish after SIGTERM, before they are cancelled
     #[arg(long, value_name = "TIME", default_value = "25s")]
     drain_timeout: Span,
@@ -75,6 +76,16 @@ fn raise_file_limit(max_runs: u32) {
     }
 }
 
+/// The rest is for compiled code, connections and MCP servers.
+fn most_of_the_memory() -> Option<Size> {
+    let (mut system, us) = (System::new().ok()?, sysinfo::get_current_pid().ok()?);
+    system.refresh_memory();
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[us]), false, ProcessRefreshKind::nothing());
+    let cgroup = system.process(us).and_then(Process::cgroup_limits).or_else(|| system.cgroup_limits());
+    let total = cgroup.map_or(u64::MAX, |cgroup| cgroup.total_memory).min(system.total_memory());
+    (total > 0).then_some(Size(total / 4 * 3))
+}
+
 async fn serve(args: Args) -> Result<()> {
     let specs = AgentSpec::several(&args.agents, &args.grants)?;
     // What is quick to refuse comes before the agents, which may take a while to build.
@@ -82,7 +93,10 @@ async fn serve(args: Args) -> Result<()> {
     let http = args.http.bind(!on_nats)?;
     let client = if on_nats { Some(args.broker.connect(nats::connect_options()).await?) } else { None };
 
-    let capacity = Capacity { max_runs: args.max_runs, max_memory_total: args.max_memory_total };
+    let max_memory_total = args.max_memory_total.or_else(most_of_the_memory);
+    let max_memory_total =
+        max_memory_total.context("cannot tell how much memory there is; pass --max-memory-total")?;
+    let capacity = Capacity { max_runs: args.max_runs, max_memory_total };
     let host = Host::new(HostOptions { capacity: Some(capacity), ..HostOptions::default() })?;
     let watches = try_join_all(specs.iter().map(|spec| Watch::new(&spec.path))).await?;
     let agents = agents::load_all(&host, &specs, Form::Snapshot).await?;

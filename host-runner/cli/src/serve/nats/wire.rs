@@ -76,7 +76,22 @@ pub fn encode_event(event: &Event, client: &Client) -> Vec<u8> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
     use super::is_inbox;
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn an_inbox_is_one_word_of_the_protocol(subject in "_INBOX[._](?s:[a-z.]{0,4}(.|[ *>\r\n])?[a-z.]{0,4})") {
+            if is_inbox(&subject) {
+                prop_assert!(async_nats::Subject::from(subject.as_str()).is_valid());
+                prop_assert!(!subject.contains(|c: char| c.is_whitespace() || c.is_control() || "*>".contains(c)));
+            }
+        }
+    }
 
     #[test]
     fn only_a_literal_inbox_takes_events() {
