@@ -16,7 +16,7 @@ use self::trace::RunTrace;
 use crate::backend::{Backends, LocalTools, Network, Providers};
 use crate::cache::Cache;
 use crate::capacity::Gauge;
-use crate::config::{Config, Limits, Span, read_env_file};
+use crate::config::{self, Config, Limits, read_env_file};
 use crate::gateway::Access;
 use crate::journal::{Journal, Tape};
 use crate::policy::{EnvPolicy, Policy, Scrubber, SecretStore};
@@ -31,7 +31,7 @@ use crate::{EventSink, Failure, FailureKind, Host, Outcome, Permit, RunRequest};
 const MIN_PROVIDER_KEY_BYTES: usize = 12;
 
 /// The default for each attempt of a durable run, which no caller is held up by.
-const DURABLE_TIMEOUT: Span = Span(Duration::from_hours(1));
+const DURABLE_TIMEOUT: config::Span = config::Span(Duration::from_hours(1));
 
 /// How to load an [`Agent`]. The default grants nothing.
 #[derive(Clone, Default)]
