@@ -169,12 +169,24 @@ def test_a_worker_joins_the_callers_trace_on_each_front(probe, serve, nats, coll
     assert malformed.parent == alone.parent == "" and len({TRACE, malformed.trace, alone.trace}) == 3
 
 
-def test_call_is_a_client_span_above_the_run(probe, serve, nats, collector):
-    broker = nats()
-    serve(probe.component, "--nats", broker.url, env=collector.eager_env)
-    assert call(broker, "probe", [], env={**collector.env, "TRACEPARENT": TRACEPARENT}).data == []
+@pytest.mark.parametrize("flags", [(), ("--durable",)])
+def test_call_is_a_client_span_above_the_run(probe, serve, nats, collector, flags):
+    broker = nats(jetstream=True)
+    serve(probe.component, "--nats", broker.url, *flags, env=collector.eager_env)
+    assert call(broker, "probe", [], *flags, env={**collector.env, "TRACEPARENT": TRACEPARENT}).data == []
     client, run = sorted(collector.await_spans(2), key=lambda span: span.kind)
     assert (client.kind, client.parent, run.trace, run.parent) == ("client", CALLER, TRACE, client.id)
+
+
+def test_a_queued_job_keeps_its_trace_until_a_worker_comes(probe, serve, nats, collector):
+    broker = nats(jetstream=True)
+    assert call(broker, "probe", [], "--durable", "--detach", env={"TRACEPARENT": TRACEPARENT}).json["job"]
+    worker = serve(
+        probe.component, "--nats", broker.url, "--durable", "--metrics", 0, env=collector.eager_env
+    )
+    [run] = collector.await_spans(1)
+    assert (run.trace, run.parent) == (TRACE, CALLER)
+    assert worker.metric('runs_total{agent="probe",kind="ok"}') == 1
 
 
 def test_a_lasting_connection_does_not_hold_the_span_that_opened_it(

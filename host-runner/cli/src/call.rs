@@ -78,24 +78,25 @@ fn parse_agent_id(text: &str) -> Result<String, &'static str> {
 }
 
 pub async fn main(args: Args) -> Result<ExitCode> {
-    let outcome = if args.job.durable {
-        match submit(&args).await {
-            Ok((_, job)) if args.job.detach => {
-                let shown = if args.input.json {
-                    json!({ "ok": true, "job": job }).to_string()
-                } else {
-                    job.to_string()
-                };
-                return output::print(&(shown + "\n")).map(|()| ExitCode::SUCCESS);
-            }
-            Ok((watch, job)) => await_job(watch, &job, args.waiting.deadline).await,
-            Err(error) => Err(error),
-        }
-    } else {
-        let called = async { call(&args).await.unwrap_or_else(|error| output::failure_of(&error).into()) };
-        Ok(telemetry::as_client(&args.id, called).await)
+    if args.job.detach {
+        let job = match telemetry::Parent::from_environment().adopt(submit(&args)).await {
+            Ok((_, job)) => job,
+            Err(error) => return finish(Err(error), args.input.json),
+        };
+        let shown =
+            if args.input.json { json!({ "ok": true, "job": job }).to_string() } else { job.to_string() };
+        return output::print(&(shown + "\n")).map(|()| ExitCode::SUCCESS);
+    }
+    let called = async {
+        let outcome = if args.job.durable { call_durably(&args).await } else { call(&args).await };
+        outcome.unwrap_or_else(|error| output::failure_of(&error).into())
     };
-    finish(outcome, args.input.json)
+    output::finish(&telemetry::as_client(&args.id, called).await, args.input.json)
+}
+
+async fn call_durably(args: &Args) -> Result<Outcome> {
+    let (watch, job) = submit(args).await?;
+    await_job(watch, &job, args.waiting.deadline).await
 }
 
 pub async fn result(args: ResultArgs) -> Result<ExitCode> {

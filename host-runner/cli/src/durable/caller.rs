@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use async_nats::jetstream::context::PublishErrorKind;
 use async_nats::jetstream::message::PublishMessage;
-use async_nats::{Client, Message, Subscriber};
+use async_nats::{Client, HeaderMap, Message, Subscriber};
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt};
 use islet_host::{EventSink, Failure, FailureKind, Outcome, RequestContext, RunRequest};
@@ -77,7 +77,9 @@ impl JobWatch {
     async fn issue_ticket(&self, agent: &str) -> Result<(), Failure> {
         let Log { store, job } = &self.log;
         let publish = || async {
-            let only_one = PublishMessage::build().expected_last_subject_sequence(0);
+            let mut headers = HeaderMap::new();
+            crate::telemetry::add_trace_headers(&mut headers);
+            let only_one = PublishMessage::build().headers(headers).expected_last_subject_sequence(0);
             match store.jetstream.send_publish(subject::ticket(agent, job), only_one).await?.await {
                 Err(error) if error.kind() != PublishErrorKind::WrongLastSequence => Err(error.into()),
                 _ => Ok(()),

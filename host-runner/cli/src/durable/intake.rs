@@ -107,8 +107,9 @@ impl Intake {
                 let _ = ticket.ack_with(AckKind::Progress).await;
             }
         };
+        let parent = crate::telemetry::Parent::from_nats(ticket.headers.as_ref());
         let verdict = tokio::select! {
-            verdict = attempt::take_up(&self, &log, permit) => verdict,
+            verdict = parent.adopt(attempt::take_up(&self, &log, permit)) => verdict,
             never = heartbeat => never,
         };
         let answer = match verdict {
