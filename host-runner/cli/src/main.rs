@@ -61,7 +61,7 @@ enum Command {
     #[command(hide = true)]
     Friday(friday::Args),
     /// Host agents on NATS and HTTP, as one worker of a fleet
-    Serve(serve::Args),
+    Serve(Box<serve::Args>),
     /// Run an agent that a worker serves on NATS
     Call(call::Args),
     /// Run the conformance cases against a guest in any language
@@ -95,7 +95,7 @@ fn main() -> ExitCode {
         Command::Mcp(args) => block_on(mcp::main(args)),
         Command::Package(args) => block_on(package::main(args)),
         Command::Friday(args) => block_on(friday::main(args)),
-        Command::Serve(args) => serve::main(args),
+        Command::Serve(args) => serve::main(*args),
         Command::Call(args) => block_on(call::main(args)),
         Command::Conform(args) => block_on(conform::main(args)),
         Command::Result(args) => block_on(call::result(args)),
