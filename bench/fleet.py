@@ -106,16 +106,9 @@ def footprint_kib(pid: int) -> int:
 
 def kib_for_each_waiting_run(language: str, count: int) -> float:
     with services() as model, broker() as url:
-        serve = (
-            "serve",
-            component(GUESTS[language]),
-            "--nats",
-            url,
-            "--max-runs",
-            count,
-            "--model",
-            "openai:slow",
-        )
+        serve = ["serve", component(GUESTS[language]), "--nats", url, "--model", "openai:slow"]
+        # A worker counts each guest's memory at its full size, although waiting runs share most of it.
+        serve += ["--max-runs", count, "--max-memory-total", "64GiB"]
         with running(harness.BINARY, *serve, env=model.env) as (pid, _):
             request = json.dumps({"prompt": model.job("llm")})
             subject = f"islet.bench-{language.lower()}.execute"
