@@ -1,7 +1,7 @@
 //! One fresh instance, from its store to its result, held to its limits.
 
 use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
@@ -166,7 +166,7 @@ pub(crate) async fn execute(
         let execute: Execute<'_> = export(&mut store, instance, &program.execute)?;
         execute.call_async(&mut store, (prompt, context)).await
     };
-    let returned = within_limits(limits, &cpu, guest).await;
+    let returned = within_limits(limits, &cpu, pin!(guest)).await;
     let RunState { seam, extras: (extras, _held), .. } = store.into_data();
     let result = match returned {
         Ok((result,)) => merge(result, extras),
@@ -190,7 +190,7 @@ pub(crate) async fn metadata(program: &Program, state: RunState) -> Result<Metad
         let _: Execute<'_> = export(&mut store, instance, &program.execute)?;
         export(&mut store, instance, &program.metadata)?.call_async(&mut store, ()).await
     };
-    let returned = within_limits(&limits, &cpu, guest).await;
+    let returned = within_limits(&limits, &cpu, pin!(guest)).await;
     store.data_mut().seam.reporter.flush_output();
     let (metadata,): (Result<Metadata, String>,) = returned.map_err(|failure| match failure.kind {
         FailureKind::Timeout => "the agent took over 10s to start and give its metadata".to_owned(),
@@ -232,10 +232,9 @@ fn export<P: ComponentNamedList + Lower, R: ComponentNamedList + Lift>(
 async fn within_limits<R>(
     limits: &Limits,
     cpu: &CpuMeter,
-    guest: impl Future<Output = wasmtime::Result<R>>,
+    mut guest: Pin<&mut impl Future<Output = wasmtime::Result<R>>>,
 ) -> Result<R, Failure> {
     let (timeout, max_cpu) = (limits.timeout(), limits.max_cpu());
-    let mut guest = pin!(guest);
     let metered = poll_fn(|context| {
         if let Poll::Ready(returned) = cpu.time(|| guest.as_mut().poll(context)) {
             return Poll::Ready(returned.map_err(explain));

@@ -9,8 +9,9 @@ const ROUNDS: usize = 21;
 
 fn main() -> Result<(), Error> {
     let path = std::env::args().nth(1).ok_or_else(|| Error::msg("give the plug-in's path"))?;
-    let compiled =
-        CompiledPlugin::new(PluginBuilder::new(Manifest::new([Wasm::file(path)])).with_wasi(false))?;
+    let compiled = CompiledPlugin::new(
+        PluginBuilder::new(Manifest::new([Wasm::data(std::fs::read(path)?)])).with_wasi(false),
+    )?;
     let mut times = Vec::new();
     for _ in 0..ROUNDS {
         let started = Instant::now();

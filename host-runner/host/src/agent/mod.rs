@@ -4,6 +4,7 @@ mod asks;
 mod prepare;
 mod trace;
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
@@ -133,8 +134,9 @@ impl Agent {
     pub async fn run(&self, request: RunRequest, options: RunOptions) -> Outcome {
         let trace = RunTrace::start(self.metadata());
         let span = trace.as_ref().map_or_else(Span::none, |trace| trace.span.clone());
+        // Pinned first, since each wrapper would otherwise copy the whole future.
         let outcome =
-            self.admit_and_run(request, options).instrument(span).await.unwrap_or_else(Outcome::from);
+            pin!(self.admit_and_run(request, options)).instrument(span).await.unwrap_or_else(Outcome::from);
         if let Some(trace) = trace {
             trace.finish(&outcome);
         }

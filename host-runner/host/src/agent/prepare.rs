@@ -36,7 +36,7 @@ impl Agent {
                 let input = header.input.ok_or_else(|| {
                     bad_input("this is the journal of a durable run, which holds no prompt or context")
                 })?;
-                (Granted { input, outlet: None, withheld: None }, tape, header.seed)
+                (Granted { input: *input, outlet: None, withheld: None }, tape, header.seed)
             }
             Journal::Resume(Some(Recording { header, entries }), sink) => {
                 let started = started_of(&header)?;
@@ -48,7 +48,7 @@ impl Agent {
                     Timestamp::from_microsecond(Timestamp::now().as_microsecond()).unwrap_or_default();
                 let (granted, seed) = (self.grant(request, started)?, rand::random());
                 let (sink, input) = match fresh {
-                    Journal::Record(sink) => (Some(sink), Some(fit_to_record(&granted.input)?)),
+                    Journal::Record(sink) => (Some(sink), Some(Box::new(fit_to_record(&granted.input)?))),
                     Journal::Resume(_, sink) => (Some(sink), None),
                     _ => (None, None),
                 };

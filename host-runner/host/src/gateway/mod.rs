@@ -8,6 +8,7 @@ mod schema;
 mod tools;
 mod trace;
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
@@ -54,7 +55,8 @@ pub(crate) struct Gateway {
 
 /// A call that policy has let through.
 pub(crate) struct Admitted {
-    call: Call,
+    /// Boxed, since it moves through several futures.
+    call: Box<Call>,
     timeout: Duration,
     _held: Charge,
 }
@@ -127,7 +129,7 @@ impl Gateway {
             Some(millis) => Duration::from_millis(millis.into()),
             None => call.default_timeout(),
         };
-        Ok(Admitted { call, timeout, _held: held })
+        Ok(Admitted { call: Box::new(call), timeout, _held: held })
     }
 
     /// Counts an admitted call, in the order that the guest started it.
@@ -138,7 +140,7 @@ impl Gateway {
 
     /// Whether a call that may already have been sent can be sent again.
     pub async fn is_repeatable(&self, admitted: &Admitted) -> bool {
-        match &admitted.call {
+        match &*admitted.call {
             Call::Llm(_) | Call::ToolList => true,
             Call::Http(call) => call.repeatable,
             Call::Tool(call) => self.is_tool_repeatable(call).await,
@@ -157,14 +159,14 @@ impl Gateway {
         let (span, kind) = (trace::start(&call), call.kind());
         // Boxed one by one, so that a waiting call takes only the memory that its kind needs.
         let work = async {
-            match call {
+            match *call {
                 Call::Llm(call) => Box::pin(self.perform_llm(call, timeout, pieces)).await.map(Reply::Llm),
                 Call::Http(call) => Box::pin(self.perform_http(call, timeout)).await.map(Reply::Http),
                 Call::Tool(call) => self.perform_tool(call).await.map(Reply::Tool),
                 Call::ToolList => self.list_tools().await.map(Reply::ToolList),
             }
         };
-        let timed = tokio::time::timeout(timeout, work.instrument(span.clone())).await;
+        let timed = tokio::time::timeout(timeout, pin!(work).instrument(span.clone())).await;
         let mut outcome = timed.unwrap_or_else(|_| Err(timed_out(kind, timeout)));
         if let Err(error) = &mut outcome {
             self.scrub(error.message_mut());

@@ -62,7 +62,7 @@ pub struct Header {
     pub seed: [u8; 32],
     /// Absent from the journal of a durable run, whose variables may be the worker's.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub input: Option<Input>,
+    pub input: Option<Box<Input>>,
 }
 
 /// What the guest was given.

@@ -43,7 +43,7 @@ pub(crate) struct Tape {
     past: VecDeque<Turn>,
     /// Whether the past is all that there is, as in a replay.
     sealed: bool,
-    recorded_end: Option<Outcome>,
+    recorded_end: Option<Box<Outcome>>,
     sink: Option<Arc<dyn JournalSink>>,
     written: u32,
     /// The last usage that was read or written.
@@ -85,7 +85,7 @@ impl Tape {
                     last_wake = at;
                 }
                 Entry::Usage(usage) => tape.usage = usage,
-                Entry::End { outcome, .. } => tape.recorded_end = Some(outcome.into_owned()),
+                Entry::End { outcome, .. } => tape.recorded_end = Some(Box::new(outcome.into_owned())),
                 Entry::IsletJournal(_) | Entry::Cancel { .. } => {}
             }
         }
