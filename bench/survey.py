@@ -68,11 +68,11 @@ def durable(local: Services) -> Iterator[Row]:
     with broker(jetstream=True) as url:
         serve = ("serve", component(GUESTS["Rust"]), "--nats", url, "--durable", *local.grants)
         with running(harness.BINARY, *serve, env=local.env):
-            for count in (1, 100):
+            for count, calls in [(1, "1 LLM call"), (100, "100 LLM calls")]:
                 call = ("call", "bench-rust", local.job("llm", count), "--nats", url)
                 plain, stored = millis(*call), millis(*call, "--durable")
                 yield Row(
-                    f"`call --durable` with {count} LLM calls, against plain",
+                    f"`call --durable` with {calls}, against plain",
                     "ms",
                     stored,
                     plain,
