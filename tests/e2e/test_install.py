@@ -49,6 +49,10 @@ def install(arguments, scratch):
         "CARGO_INCREMENTAL": "0",
     }
     flags = f"--debug --locked --root installed --config '{ROOT}/.cargo/config.toml'"
+    # Cargo takes files in its git cache to be unchanging, so it would reuse an earlier test run's build of them.
+    unique = 256 + uuid.uuid4().int % 1_000_000
+    for crate in ("islet-host", "islet-cli"):
+        flags += f" --config profile.dev.package.{crate}.codegen-units={unique}"
     printed = shell(f"cargo install {flags} {arguments} 2>&1", scratch, env=env)
     assert set(re.findall(r"Compiling (\S+)", printed)) == {"islet-host", "islet-cli"}
     return scratch / "installed/bin/islet"
