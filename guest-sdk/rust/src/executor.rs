@@ -60,6 +60,11 @@ impl Reactor {
 
     /// Wakes what is ready. If `block`, waits until something is.
     fn turn(&self, block: bool) {
+        if block && let Some((call, waker)) = self.take_lone_call() {
+            sys::wait_alone(&call);
+            drop(call);
+            return waker.wake();
+        }
         let timeout = || if block { self.until_next_timer() } else { Some(Duration::ZERO) };
         if self.calls.borrow().len() <= WINDOW {
             self.wake_calls(WINDOW, timeout());
@@ -70,6 +75,13 @@ impl Reactor {
             }
         }
         self.wake_timers();
+    }
+
+    /// The call, if nothing else could wake the future.
+    fn take_lone_call(&self) -> Option<(Rc<RawCall>, Waker)> {
+        let mut calls = self.calls.borrow_mut();
+        let is_alone = calls.len() == 1 && self.timers.borrow().is_empty();
+        is_alone.then(|| calls.pop_first()).flatten().map(|(_, lone)| lone)
     }
 
     /// Waits on the oldest `count` calls, and says whether any was ready.
@@ -187,7 +199,7 @@ impl InFlight {
     }
 }
 
-/// Gives `call` back once its `finish` would not block.
+/// Gives `call` back once its `finish` would hold up nothing else.
 pub(crate) async fn ready(call: RawCall) -> RawCall {
     let mut call = InFlight::new(call);
     std::future::poll_fn(|cx| call.poll_ready(cx).map(drop)).await;

@@ -35,7 +35,7 @@ macro_rules! methods {
     ($($name:ident $method:literal)*) => {$(
         #[doc = concat!("A `", $method, "` request.")]
         pub fn $name(&self, url: impl Into<String>) -> Fetch<'_> {
-            self.fetch(url).method($method)
+            self.request($method, url.into())
         }
     )*};
 }
@@ -43,8 +43,11 @@ macro_rules! methods {
 impl Http {
     /// A request, `GET` unless [`method`](Call::method) says otherwise. Any status is a success.
     pub fn fetch(&self, url: impl Into<String>) -> Fetch<'_> {
-        let request =
-            Request { method: "GET".into(), url: url.into(), follow_redirects: true, ..Request::default() };
+        self.get(url)
+    }
+
+    fn request(&self, method: &str, url: String) -> Fetch<'_> {
+        let request = Request { method: method.into(), url, follow_redirects: true, ..Request::default() };
         Call::new(request, async |request| self.0.fetch(request).await)
     }
 

@@ -11,8 +11,8 @@ mod native;
 mod wasm;
 
 #[cfg(not(target_family = "wasm"))]
-pub(crate) use native::{Host, Pieces, RawCall, now, wait};
+pub(crate) use native::{Host, Pieces, RawCall, now, wait, wait_alone};
 #[cfg(target_family = "wasm")]
 pub use wasm::{Exported, bindings};
 #[cfg(target_family = "wasm")]
-pub(crate) use wasm::{Host, Pieces, RawCall, now, wait};
+pub(crate) use wasm::{Host, Pieces, RawCall, now, wait, wait_alone};

@@ -42,6 +42,10 @@ pub(crate) fn wait(calls: &[&RawCall], timeout: Option<Duration>) -> Vec<u32> {
     (0..).zip(calls).filter(|(_, call)| call.ready_at <= now()).map(|(position, _)| position).collect()
 }
 
+pub(crate) fn wait_alone(call: &RawCall) {
+    wait(&[call], None);
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Host(pub(crate) Option<FakeHost>);
 

@@ -80,6 +80,9 @@ pub(crate) fn wait(calls: &[&RawCall], timeout: Option<Duration>) -> Vec<u32> {
     wit::calls::wait(calls, timeout.map(millis))
 }
 
+/// The call's own `finish` or `next` blocks just as `wait` would, which saves a crossing.
+pub(crate) fn wait_alone(_call: &RawCall) {}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Host {}
 
