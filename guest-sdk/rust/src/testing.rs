@@ -63,7 +63,7 @@ impl FakeHost {
         let host = || Host(Some(self.clone()));
         Context {
             env: Env { vars: Vec::new(), host: host() },
-            input: Input { raw: Json::default(), tools: tools::Tools(host()) },
+            input: Input::new(Json::default(), tools::Tools(host())),
             llm: llm::Llm(host()),
             http: http::Http(host()),
             tools: tools::Tools(host()),
@@ -204,7 +204,7 @@ impl Context {
     /// Sets the input object.
     #[must_use]
     pub fn with_input(mut self, input: Value) -> Self {
-        self.input.raw = input.into();
+        self.input = Input::new(input.into(), self.tools.clone());
         self
     }
 }

@@ -3,7 +3,9 @@
 mod scan;
 mod typed;
 
-use std::collections::BTreeSet;
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use futures::future::try_join_all;
 use serde::de::DeserializeOwned;
@@ -28,11 +30,17 @@ use crate::{ArtifactRef, Error, Json, Result};
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct Input {
-    pub(crate) raw: Json,
-    pub(crate) tools: Tools,
+    raw: Json,
+    /// Where each name's value is in `raw`. Found once, since each search reads all of the input.
+    places: OnceCell<BTreeMap<String, Range<usize>>>,
+    tools: Tools,
 }
 
 impl Input {
+    pub(crate) fn new(raw: Json, tools: Tools) -> Self {
+        Self { raw, places: OnceCell::new(), tools }
+    }
+
     /// The whole input object.
     pub fn raw(&self) -> &Json {
         &self.raw
@@ -97,8 +105,20 @@ impl Input {
     }
 
     fn lookup(&self, name: &str) -> Option<&str> {
-        let top = Members::of(self.raw.text());
-        config_of(&top).and_then(|config| Members::of(config).get(name)).or_else(|| top.get(name))
+        let text = self.raw.text();
+        let find_all = || {
+            let top = Members::of(text);
+            let config = config_of(&top).map(Members::of).unwrap_or_default();
+            let place = |(name, value): (String, &str)| {
+                let start = value.as_ptr().addr() - text.as_ptr().addr();
+                (name, start..start + value.len())
+            };
+            // Of equal names, the last is kept.
+            let mut places = BTreeMap::new();
+            places.extend(top.0.into_iter().chain(config.0).map(place));
+            places
+        };
+        text.get(self.places.get_or_init(find_all).get(name)?.clone())
     }
 }
 

@@ -44,7 +44,7 @@ pub(crate) fn find<T: DeserializeOwned + JsonSchema>(input: &Input, prompt: &str
 
 /// Each object that might be the input, in order, with where it was found.
 fn candidates<'a>(input: &'a Input, prompt: &'a str) -> impl Iterator<Item = (&'static str, &'a str)> {
-    let raw = input.raw.text();
+    let raw = input.raw().text();
     let config = config_of(&Members::of(raw));
     let documents = config.into_iter().flat_map(|config| Members::of(config).0);
     let from_prompt = scan::objects(prompt).flat_map(|object| {

@@ -7,7 +7,7 @@ use super::bindings::islet::agent::types::{CallError, ToolDefinition};
 use super::bindings::islet::agent::{self as wit, report};
 use crate::export::{EnvVar, LlmDefaults, Metadata};
 use crate::{
-    ArtifactRef, Context, Error, ErrorKind, Json, OutlineRef, Session, Skill, Zone, http, llm, tools,
+    ArtifactRef, Context, Error, ErrorKind, Input, Json, OutlineRef, Session, Skill, Zone, http, llm, tools,
 };
 
 /// Rounds up, so that a wait never ends before its timer is due.
@@ -46,10 +46,10 @@ impl From<guest::Context> for Context {
             session: given.session.map(Into::into),
             output_schema: given.output_schema.map(Json::from_text),
             skills: each(given.skills),
+            input: Input::new(Json::from_text(given.input), tools::Tools::default()),
             ..Self::default()
         };
         ctx.env.vars = given.env;
-        ctx.input.raw = Json::from_text(given.input);
         ctx
     }
 }

@@ -95,6 +95,13 @@ fn names_are_looked_up_in_config_first() {
     assert!(input.get::<String>("a").unwrap_err().message().starts_with("the input `a` does not fit"));
 }
 
+#[test]
+fn a_new_input_is_not_read_through_the_old_one() {
+    let ctx = Context::default().with_input(json!({"a": 1}));
+    assert_eq!(ctx.input.require("a"), Ok(1));
+    assert_eq!(ctx.with_input(json!({"b": "é", "a": 22})).input.require("a"), Ok(22));
+}
+
 #[islet_sdk::test]
 async fn artifacts_are_found_once_and_decoded() {
     let host = FakeHost::new();
