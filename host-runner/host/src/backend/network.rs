@@ -8,8 +8,10 @@ use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use reqwest::{Client, ClientBuilder};
+use url::Url;
 
 use super::{BackendError, Hop, HopReply, HttpBackend, Reach};
+use crate::policy::is_loopback;
 use crate::protocol::CallError;
 use crate::text::with_causes;
 
@@ -22,6 +24,15 @@ pub fn client_builder() -> Result<ClientBuilder, CallError> {
         .tls_backend_preconfigured(tls)
         .redirect(reqwest::redirect::Policy::none())
         .user_agent(concat!("islet/", env!("CARGO_PKG_VERSION"))))
+}
+
+/// A client for a service that the operator chose. It honours proxy variables, but a proxy's loopback is not ours.
+pub(super) fn operators_client(url: &Url) -> Result<Client, CallError> {
+    build(if is_loopback(url) { client_builder()?.no_proxy() } else { client_builder()? })
+}
+
+fn build(builder: ClientBuilder) -> Result<Client, CallError> {
+    builder.build().map_err(|error| CallError::Other(with_causes(&error)))
 }
 
 /// One client for each reach, so that a pooled connection never serves a hop that may not use it.
@@ -39,12 +50,9 @@ impl Network {
             Reach::Private => &self.private,
             Reach::Loopback => &self.loopback,
         };
-        let build = || {
-            // A proxy would resolve names itself, out of the resolver's sight.
-            let builder = client_builder()?.no_proxy().dns_resolver(Arc::new(WithinReach(reach)));
-            builder.build().map_err(|error| CallError::Other(with_causes(&error)))
-        };
-        slot.get_or_init(build).as_ref().map_err(Clone::clone)
+        // A proxy would resolve names itself, out of the resolver's sight.
+        let set_up = || build(client_builder()?.no_proxy().dns_resolver(Arc::new(WithinReach(reach))));
+        slot.get_or_init(set_up).as_ref().map_err(Clone::clone)
     }
 }
 

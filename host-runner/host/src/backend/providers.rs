@@ -1,5 +1,6 @@
 //! The providers' own APIs. The prefix of a model picks the wire format and the endpoint; its name picks nothing.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use async_trait::async_trait;
@@ -67,10 +68,13 @@ impl LlmBackend for Providers {
     }
 }
 
+/// The segments that follow a provider's base URL.
+type Path = Vec<Cow<'static, str>>;
+
 /// One provider's way to spell a request and its reply. A value holds the state of reading one reply.
 trait WireFormat: Default + Send {
-    /// The segments that follow the base URL, and the body.
-    fn request(plan: &Plan<'_>) -> Result<(Vec<String>, Vec<u8>), CallError>;
+    /// Where to post, and the body.
+    fn request(plan: &Plan<'_>) -> Result<(Path, Vec<u8>), CallError>;
 
     /// Reads a reply that was not streamed.
     fn read_whole(&mut self, json: &[u8], turn: &mut Turn<'_>) -> Result<(), fault::Fault>;
@@ -132,7 +136,7 @@ async fn attempt<W: WireFormat>(
 ) -> Result<Generated, BackendError> {
     let response = loop {
         let (path, body) = W::request(&plan)?;
-        match exchange::send(endpoint, endpoint.post(&path, plan.streaming)?.body(body)).await {
+        match exchange::accepted(endpoint, endpoint.post(&path, body, plan.streaming)?.await).await {
             Err(refusal) if plan.concede(&refusal.error) => {}
             outcome => break outcome?,
         }

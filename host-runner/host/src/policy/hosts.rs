@@ -57,7 +57,7 @@ fn name_of(url: &Url) -> Option<&str> {
 }
 
 /// Whether `url` names this machine by an address or as `localhost`.
-pub(super) fn is_loopback(url: &Url) -> bool {
+pub(crate) fn is_loopback(url: &Url) -> bool {
     name_of(url) == Some("localhost")
         || address_of(url).is_some_and(|address| Reach::Loopback.includes(address))
 }

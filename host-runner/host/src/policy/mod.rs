@@ -11,6 +11,7 @@ pub use address::Reach;
 pub use env::looks_like_credential;
 pub(crate) use env::{EnvPolicy, GrantedEnv};
 pub use hosts::HostPattern;
+pub(crate) use hosts::is_loopback;
 use models::ModelGrants;
 pub(crate) use scrub::Scrubber;
 pub(crate) use secrets::{SecretStore, Secrets, is_placeholder_in};

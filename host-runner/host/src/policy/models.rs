@@ -27,7 +27,7 @@ impl ModelGrants {
     }
 
     pub fn check(&self, model: &ModelId) -> Result<(), CallError> {
-        let id = model.to_string();
+        let id = model.text();
         let lower_case = id.to_ascii_lowercase();
         let marks = || {
             ACTS_OUTSIDE.iter().filter(|&mark| model.provider != Provider::Local && lower_case.contains(mark))

@@ -14,7 +14,7 @@ pub enum Provider {
 }
 
 impl Provider {
-    pub const ALL: [Self; 7] = [
+    pub(crate) const ALL: [Self; 7] = [
         Self::Anthropic,
         Self::OpenAi,
         Self::Google,
@@ -72,11 +72,16 @@ impl ModelId {
         }
         Ok(Self { provider, name: name.to_owned() })
     }
+
+    /// `provider:model`. Each call needs it, and `Display` takes several times as long.
+    pub(crate) fn text(&self) -> String {
+        [self.provider.prefix(), ":", &self.name].concat()
+    }
 }
 
 impl fmt::Display for ModelId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.provider.prefix(), self.name)
+        f.write_str(&self.text())
     }
 }
 

@@ -16,10 +16,10 @@ use rmcp::transport::{StreamableHttpClientTransport, Transport};
 use tokio::io::{AsyncRead, ReadBuf};
 use tokio::process::{ChildStdin, ChildStdout};
 use tokio_util::sync::CancellationToken;
+use url::Url;
 
 use crate::MAX_PAYLOAD;
-use crate::backend::client_builder;
-use crate::text::with_causes;
+use crate::backend::network::operators_client;
 
 /// What has been seen on one connection.
 #[derive(Default)]
@@ -48,11 +48,8 @@ pub(super) fn http(
     token: Option<&String>,
     signs: &Arc<Signs>,
 ) -> Result<impl Transport<RoleClient> + use<>, String> {
-    let mut builder = client_builder().map_err(|error| error.to_string())?;
-    if is_loopback(url) {
-        builder = builder.no_proxy();
-    }
-    let client = builder.build().map_err(|error| with_causes(&error))?;
+    let parsed = Url::parse(url).map_err(|error| error.to_string())?;
+    let client = operators_client(&parsed).map_err(|error| error.to_string())?;
     let mut config = StreamableHttpClientTransportConfig::with_uri(url)
         .max_sse_event_size(MAX_PAYLOAD)
         .max_json_response_size(MAX_PAYLOAD)
@@ -66,14 +63,6 @@ pub(super) fn http(
     (resumption.max_times, resumption.base_duration) = (Some(3), Duration::from_millis(250));
     config.retry_config = Arc::new(resumption);
     Ok(Watched { inner: StreamableHttpClientTransport::with_client(client, config), signs: signs.clone() })
-}
-
-fn is_loopback(url: &str) -> bool {
-    url::Url::parse(url).is_ok_and(|url| match url.host() {
-        Some(url::Host::Ipv4(address)) => address.is_loopback(),
-        Some(url::Host::Ipv6(address)) => address.is_loopback(),
-        host => host == Some(url::Host::Domain("localhost")),
-    })
 }
 
 /// Sees messages in order. rmcp runs handlers as tasks, so a reply could overtake the change announced before it.

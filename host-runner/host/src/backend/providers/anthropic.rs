@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::body::{Json, object};
 use super::fault::Fault;
 use super::turn::{Turn, total};
-use super::{Plan, WireFormat, signature};
+use super::{Path, Plan, WireFormat, signature};
 use crate::protocol::llm::{FinishReason, Message, Part, ToolChoice};
 use crate::protocol::{CallError, Provider};
 
@@ -159,8 +159,8 @@ pub(super) struct Messages {
 }
 
 impl WireFormat for Messages {
-    fn request(plan: &Plan<'_>) -> Result<(Vec<String>, Vec<u8>), CallError> {
-        Ok((vec!["messages".to_owned()], request(plan)?))
+    fn request(plan: &Plan<'_>) -> Result<(Path, Vec<u8>), CallError> {
+        Ok((vec!["messages".into()], request(plan)?))
     }
 
     fn read_whole(&mut self, json: &[u8], turn: &mut Turn<'_>) -> Result<(), Fault> {

@@ -23,13 +23,21 @@ pub(super) enum Json<'a> {
 
 /// A [`Json::Object`] of values that convert to [`Json`]. A field whose value is `None` is left out.
 macro_rules! object {
-    ($($name:tt: $value:expr),* $(,)?) => {
-        $crate::backend::providers::body::Json::Object(vec![$(($name, $value.into())),*])
-    };
+    ($($name:tt: $value:expr),* $(,)?) => {{
+        let mut fields = Vec::new();
+        $($crate::backend::providers::body::Json::add_to($value.into(), &mut fields, $name);)*
+        $crate::backend::providers::body::Json::Object(fields)
+    }};
 }
 pub(super) use object;
 
 impl<'a> Json<'a> {
+    pub(super) fn add_to(self, fields: &mut Vec<(&'static str, Self)>, name: &'static str) {
+        if !matches!(self, Self::Absent) {
+            fields.push((name, self));
+        }
+    }
+
     pub(super) fn list(items: impl IntoIterator<Item = Json<'a>>) -> Self {
         Self::List(items.into_iter().collect())
     }
@@ -38,9 +46,7 @@ impl<'a> Json<'a> {
     pub(super) fn unless_empty(self) -> Self {
         match &self {
             Self::List(items) if items.is_empty() => Self::Absent,
-            Self::Object(fields) if fields.iter().all(|(_, value)| matches!(value, Self::Absent)) => {
-                Self::Absent
-            }
+            Self::Object(fields) if fields.is_empty() => Self::Absent,
             _ => self,
         }
     }
@@ -61,12 +67,7 @@ impl Serialize for Json<'_> {
             }
             Self::Value(value) => value.serialize(serializer),
             Self::List(items) => items.serialize(serializer),
-            Self::Object(fields) => serializer.collect_map(
-                fields
-                    .iter()
-                    .filter(|(_, value)| !matches!(value, Self::Absent))
-                    .map(|(name, value)| (name, value)),
-            ),
+            Self::Object(fields) => serializer.collect_map(fields.iter().map(|(name, value)| (name, value))),
         }
     }
 }

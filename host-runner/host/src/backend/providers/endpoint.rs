@@ -1,14 +1,15 @@
 //! Where each provider is and how it knows the caller, from the variables that its own SDKs read.
 
+use std::borrow::Cow;
 use std::sync::OnceLock;
 
 use http::header::{CONTENT_TYPE, HeaderValue};
-use reqwest::{Client, RequestBuilder};
-use url::{Host, Url};
+use http::{HeaderMap, Method};
+use reqwest::{Client, Request, Response};
+use url::Url;
 
-use crate::backend::client_builder;
+use crate::backend::network::operators_client;
 use crate::protocol::{CallError, Provider};
-use crate::text::with_causes;
 
 struct Convention {
     /// The first that is set counts.
@@ -49,7 +50,14 @@ pub(super) struct Endpoint {
     key: Option<(&'static str, String)>,
     base: Option<Url>,
     providers_own: bool,
-    client: OnceLock<Result<Client, CallError>>,
+    access: OnceLock<Result<Access, CallError>>,
+}
+
+/// What every request to a provider has in common.
+struct Access {
+    client: Client,
+    root: Url,
+    headers: HeaderMap,
 }
 
 impl Endpoint {
@@ -65,7 +73,7 @@ impl Endpoint {
         let origin = base.as_ref().map(Url::origin);
         let providers_own = provider != Provider::Local
             && origin == Url::parse(convention.default_url).ok().map(|url| url.origin());
-        Some(Self { provider, convention, key, base, providers_own, client: OnceLock::new() })
+        Some(Self { provider, convention, key, base, providers_own, access: OnceLock::new() })
     }
 
     pub(super) fn is_providers_own(&self) -> bool {
@@ -99,37 +107,57 @@ impl Endpoint {
         }
     }
 
-    /// A request for `path`, complete but for its body.
-    pub(super) fn post(&self, path: &[String], streaming: bool) -> Result<RequestBuilder, CallError> {
-        let mut url = self.url(path)?;
+    /// Posts `body` to the base URL followed by the segments of `path`.
+    pub(super) fn post(
+        &self,
+        path: &[Cow<'_, str>],
+        body: Vec<u8>,
+        streaming: bool,
+    ) -> Result<impl Future<Output = reqwest::Result<Response>> + use<>, CallError> {
+        let Access { client, root, headers } =
+            self.access.get_or_init(|| self.set_up()).as_ref().map_err(Clone::clone)?;
+        let mut url = self.joined(root.clone(), path)?;
         if streaming && self.provider == Provider::Google {
             url.query_pairs_mut().append_pair("alt", "sse");
         }
-        let key_header = self.key_header()?;
-        let mut request = self.client(&url)?.post(url).header(CONTENT_TYPE, "application/json");
-        if self.provider == Provider::Anthropic {
-            request = request.header("anthropic-version", "2023-06-01");
-        }
-        Ok(match key_header {
-            Some((name, value)) => request.header(name, value),
-            None => request,
-        })
+        let mut request = Request::new(Method::POST, url);
+        (*request.headers_mut(), *request.body_mut()) = (headers.clone(), Some(body.into()));
+        Ok(client.execute(request))
     }
 
-    fn url(&self, path: &[String]) -> Result<Url, CallError> {
-        let invalid = || {
-            CallError::Other(format!(
-                "{} must be a URL that starts with http:// or https://",
-                self.url_variable()
-            ))
-        };
-        let mut url = self.base.clone().ok_or_else(invalid)?;
+    fn set_up(&self) -> Result<Access, CallError> {
+        let (root, key_header) = (self.root()?, self.key_header()?);
+        let client = operators_client(&root)?;
+        // The builder also turns a password in the URL into a header.
+        let mut common = client.post(root).header(CONTENT_TYPE, "application/json");
+        if self.provider == Provider::Anthropic {
+            common = common.header("anthropic-version", "2023-06-01");
+        }
+        if let Some((name, value)) = key_header {
+            common = common.header(name, value);
+        }
+        let common = common.build().map_err(|_| self.invalid_url())?;
+        Ok(Access { client, root: common.url().clone(), headers: common.headers().clone() })
+    }
+
+    fn invalid_url(&self) -> CallError {
+        CallError::Other(format!(
+            "{} must be a URL that starts with http:// or https://",
+            self.url_variable()
+        ))
+    }
+
+    fn root(&self) -> Result<Url, CallError> {
+        let base = self.base.clone().ok_or_else(|| self.invalid_url())?;
         let is_version = |segment: &str| {
             segment.strip_prefix('v').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
         };
-        let version_path =
-            if url.path().split('/').any(is_version) { &[] } else { self.convention.version_path };
-        url.path_segments_mut().map_err(|()| invalid())?.pop_if_empty().extend(version_path).extend(path);
+        let has_version = base.path().split('/').any(is_version);
+        self.joined(base, if has_version { &[] } else { self.convention.version_path })
+    }
+
+    fn joined(&self, mut url: Url, path: &[impl AsRef<str>]) -> Result<Url, CallError> {
+        url.path_segments_mut().map_err(|()| self.invalid_url())?.pop_if_empty().extend(path);
         Ok(url)
     }
 
@@ -153,23 +181,6 @@ impl Endpoint {
         value.set_sensitive(true);
         Ok(Some((name, value)))
     }
-
-    fn client(&self, url: &Url) -> Result<&Client, CallError> {
-        let build = || {
-            // A proxy's loopback is not ours.
-            let builder = if is_loopback(url) { client_builder()?.no_proxy() } else { client_builder()? };
-            builder.build().map_err(|error| CallError::Other(with_causes(&error)))
-        };
-        self.client.get_or_init(build).as_ref().map_err(Clone::clone)
-    }
-}
-
-fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        host => host == Some(Host::Domain("localhost")),
-    }
 }
 
 #[cfg(test)]
@@ -184,7 +195,8 @@ mod tests {
     }
 
     fn url(provider: Provider, variables: &[(&str, &str)]) -> String {
-        endpoint(provider, variables).url(&["x".into()]).unwrap().into()
+        let endpoint = endpoint(provider, variables);
+        endpoint.joined(endpoint.root().unwrap(), &["x"]).unwrap().into()
     }
 
     #[test]
@@ -230,7 +242,7 @@ mod tests {
         let local =
             endpoint(Provider::Local, &[("LOCAL_BASE_URL", "localhost:8080"), ("LOCAL_API_KEY", "se\ncret")]);
         assert_eq!(
-            local.url(&[]).unwrap_err().message(),
+            local.root().unwrap_err().message(),
             "LOCAL_BASE_URL must be a URL that starts with http:// or https://"
         );
         assert_eq!(local.key_header().unwrap_err().message(), "LOCAL_API_KEY holds a control character");

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use futures::StreamExt;
 use http::header::CONTENT_TYPE;
-use reqwest::{RequestBuilder, Response};
+use reqwest::Response;
 use sse_stream::SseStream;
 
 use super::WireFormat;
@@ -21,8 +21,11 @@ const MAX_ERROR_BODY: usize = 64 << 10;
 const MAX_STREAM: usize = 8 * MAX_PAYLOAD;
 
 /// Gives the response if its status is a success.
-pub(super) async fn send(endpoint: &Endpoint, request: RequestBuilder) -> Result<Response, BackendError> {
-    let mut response = request.send().await.map_err(|error| Fault::Transport(error).explain(endpoint))?;
+pub(super) async fn accepted(
+    endpoint: &Endpoint,
+    answer: reqwest::Result<Response>,
+) -> Result<Response, BackendError> {
+    let mut response = answer.map_err(|error| Fault::Transport(error).explain(endpoint))?;
     if response.status().is_success() {
         return Ok(response);
     }

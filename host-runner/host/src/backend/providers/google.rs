@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::body::{Json, object};
 use super::fault::Fault;
 use super::turn::{Turn, total};
-use super::{Plan, WireFormat, signature};
+use super::{Path, Plan, WireFormat, signature};
 use crate::protocol::llm::{FinishReason, Message, Part, ToolChoice};
 use crate::protocol::{CallError, Provider};
 
@@ -146,7 +146,7 @@ struct FunctionCall<'a> {
 }
 
 impl WireFormat for GenerateContent {
-    fn request(plan: &Plan<'_>) -> Result<(Vec<String>, Vec<u8>), CallError> {
+    fn request(plan: &Plan<'_>) -> Result<(Path, Vec<u8>), CallError> {
         let name = &plan.generation.model.name;
         // In the URL, these would choose another resource or method.
         if name.contains(['/', ':']) {
@@ -155,7 +155,7 @@ impl WireFormat for GenerateContent {
             )));
         }
         let method = if plan.streaming { "streamGenerateContent" } else { "generateContent" };
-        Ok((vec!["models".to_owned(), format!("{name}:{method}")], request(plan)?))
+        Ok((vec!["models".into(), format!("{name}:{method}").into()], request(plan)?))
     }
 
     fn read_whole(&mut self, json: &[u8], turn: &mut Turn<'_>) -> Result<(), Fault> {

@@ -8,24 +8,24 @@ use serde_json::{Map, Value, json};
 
 use crate::backend::providers::fault::Fault;
 use crate::backend::providers::turn::{Turn, total};
-use crate::backend::providers::{Plan, WireFormat};
+use crate::backend::providers::{Path, Plan, WireFormat};
 use crate::protocol::CallError;
 use crate::protocol::llm::{FinishReason, Usage};
 
-/// A whole reply, or one chunk of a stream.
+/// A whole reply, or one chunk of a stream. Large parts are boxed, since serde moves each several times.
 #[derive(Deserialize)]
 struct Completion<'a> {
     #[serde(borrow)]
     choices: Option<Vec<Choice<'a>>>,
     usage: Option<Counts>,
     x_groq: Option<GroqExtras>,
-    error: Option<Value>,
+    error: Option<Box<Value>>,
 }
 
 #[derive(Deserialize)]
 struct GroqExtras {
     usage: Option<Counts>,
-    error: Option<Value>,
+    error: Option<Box<Value>>,
 }
 
 #[derive(Deserialize)]
@@ -38,10 +38,10 @@ struct Counts {
 #[derive(Deserialize)]
 struct Choice<'a> {
     #[serde(borrow)]
-    message: Option<Delta<'a>>,
-    delta: Option<Delta<'a>>,
+    message: Option<Box<Delta<'a>>>,
+    delta: Option<Box<Delta<'a>>>,
     finish_reason: Option<String>,
-    error: Option<Value>,
+    error: Option<Box<Value>>,
 }
 
 #[derive(Deserialize)]
@@ -85,8 +85,8 @@ pub(in crate::backend::providers) struct Completions {
 }
 
 impl WireFormat for Completions {
-    fn request(plan: &Plan<'_>) -> Result<(Vec<String>, Vec<u8>), CallError> {
-        Ok((vec!["chat".to_owned(), "completions".to_owned()], super::request(plan)?))
+    fn request(plan: &Plan<'_>) -> Result<(Path, Vec<u8>), CallError> {
+        Ok((vec!["chat".into(), "completions".into()], super::request(plan)?))
     }
 
     fn read_whole(&mut self, json: &[u8], turn: &mut Turn<'_>) -> Result<(), Fault> {
@@ -94,7 +94,7 @@ impl WireFormat for Completions {
         let (message, finish_reason) =
             choice.map(|choice| (choice.message, choice.finish_reason)).unwrap_or_default();
         self.read_delta(
-            message.ok_or_else(|| Fault::Garbled("it holds no message".to_owned()))?,
+            *message.ok_or_else(|| Fault::Garbled("it holds no message".to_owned()))?,
             false,
             turn,
         )?;
@@ -108,7 +108,7 @@ impl WireFormat for Completions {
         }
         if let Some(choice) = open(serde_json::from_str(data)?, turn)? {
             if let Some(delta) = choice.delta {
-                self.read_delta(delta, true, turn)?;
+                self.read_delta(*delta, true, turn)?;
             }
             self.read_finish_reason(choice.finish_reason, turn);
         }
@@ -137,7 +137,7 @@ fn open<'a>(completion: Completion<'a>, turn: &mut Turn<'_>) -> Result<Option<Ch
         completion.x_groq.map(|extras| (extras.usage, extras.error)).unwrap_or_default();
     let mut choice = completion.choices.into_iter().flatten().next();
     if let Some(error) = completion.error.or(groq_error).or_else(|| choice.as_mut()?.error.take()) {
-        return Err(Fault::Reported(error));
+        return Err(Fault::Reported(*error));
     }
     if let Some(counts) = completion.usage.or(groq_usage) {
         // Some servers count reasoning only in the total.
