@@ -1,8 +1,7 @@
 //! One run's allowance of calls and tokens. Tokens are reserved before a call and settled after it,
 //! so that overlapping calls cannot overshoot together.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
+use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
@@ -79,7 +78,7 @@ impl Budget {
     }
 
     fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+        self.ledger.lock()
     }
 
     /// What the run has spent if it ends now, losing the generations in flight.

@@ -1,6 +1,6 @@
 //! The script in place of the providers, the network and the MCP servers.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
@@ -12,6 +12,7 @@ use islet_host::backend::{
 use islet_host::protocol::CallError;
 use islet_host::protocol::llm::{FinishReason, Message, Part, Role, ToolCall, Usage};
 use islet_host::protocol::tools::ToolDefinition;
+use parking_lot::Mutex;
 use reqwest::header::HeaderName;
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -31,11 +32,11 @@ impl Stage {
     }
 
     pub fn follow(&self, script: Script) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = script;
+        *self.0.lock() = script;
     }
 
     fn script(&self) -> Script {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.0.lock().clone()
     }
 }
 

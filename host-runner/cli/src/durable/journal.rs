@@ -1,11 +1,10 @@
 //! A run's journal on its way to the job's log.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 use async_nats::Subject;
 use futures::future::BoxFuture;
 use islet_host::journal::{Entry, JournalSink};
 use islet_host::{Event, Failure, FailureKind};
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, watch};
 
 use super::log::{Kind, WriteError, Writer};
@@ -42,7 +41,7 @@ impl JournalBuffer {
     }
 
     fn pending(&self) -> MutexGuard<'_, Pending> {
-        self.pending.lock().unwrap_or_else(PoisonError::into_inner)
+        self.pending.lock()
     }
 
     /// Finds out whether another worker has taken over, which only a write can show.

@@ -1,11 +1,12 @@
 //! What the fronts of a worker share: its agents, and the way in which each run is counted and stopped.
 
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use islet_host::{
     Agent, Capacity, Failure, FailureKind, Held, Host, Outcome, Permit, RunOptions, RunRequest,
 };
+use parking_lot::RwLock;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -36,12 +37,12 @@ pub struct Served {
 
 impl Served {
     pub fn agent(&self) -> Agent {
-        self.current.read().unwrap_or_else(PoisonError::into_inner).clone()
+        self.current.read().clone()
     }
 
     /// Runs in progress keep the old version, which ends with the last of them.
     pub fn replace(&self, agent: Agent) {
-        *self.current.write().unwrap_or_else(PoisonError::into_inner) = agent;
+        *self.current.write() = agent;
     }
 
     pub fn describe(&self) -> String {

@@ -11,14 +11,15 @@ mod process;
 mod session;
 mod transport;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 pub(super) use catalog::Catalog;
 pub(super) use failure::CallFailure;
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
+use parking_lot::Mutex;
 pub(super) use session::Session;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
@@ -75,7 +76,7 @@ impl Server {
 
     /// An open session whose tools are in the catalog. The work goes on if this caller gives up, as others share it.
     pub fn session(&self) -> Attempt {
-        let mut latest = lock(&self.latest);
+        let mut latest = self.latest.lock();
         let mut open = None;
         if let Some(attempt) = &*latest {
             match attempt.clone().now_or_never() {
@@ -91,7 +92,7 @@ impl Server {
     }
 
     pub async fn shutdown(&self) {
-        let latest = lock(&self.latest).take();
+        let latest = self.latest.lock().take();
         if let Some(Ok(session)) = latest.and_then(FutureExt::now_or_never) {
             session.close().await;
         }
@@ -124,11 +125,6 @@ impl Setup {
         self.catalog.publish(&self.id, tools);
         Ok(session)
     }
-}
-
-/// No holder of these locks leaves a value half changed, so a panic elsewhere does not spoil one.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]

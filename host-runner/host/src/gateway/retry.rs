@@ -1,9 +1,9 @@
 //! When to try a failed call again.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::protocol::Provider;
@@ -42,7 +42,7 @@ impl SharedBackoff {
     pub(super) const LONGEST_PAUSE: Duration = Duration::from_mins(1);
 
     pub(super) fn pause(&self, provider: Provider, until: Instant) {
-        let mut paused = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut paused = self.0.lock();
         paused.entry(provider).and_modify(|known| *known = until.max(*known)).or_insert(until);
     }
 
@@ -53,7 +53,7 @@ impl SharedBackoff {
     }
 
     fn paused_until(&self, provider: Provider) -> Option<Instant> {
-        let paused = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let paused = self.0.lock();
         paused.get(&provider).copied().filter(|&until| until > Instant::now())
     }
 }

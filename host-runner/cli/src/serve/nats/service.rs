@@ -3,7 +3,7 @@
 //! The client library's own service cannot change an endpoint's metadata after a reload, send an error with
 //! a body, or drain without losing requests.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -11,6 +11,7 @@ use async_nats::Client;
 use futures::StreamExt;
 use islet_host::{FailureKind, Outcome};
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
@@ -33,7 +34,7 @@ struct Totals {
 
 impl Statistics {
     pub fn record(&self, outcome: &Outcome, took: Duration) {
-        let mut totals = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut totals = self.0.lock();
         totals.requests += 1;
         totals.nanoseconds = totals.nanoseconds.saturating_add(took.as_nanos() as u64);
         if let Err(failure) = &outcome.result {
@@ -123,7 +124,7 @@ fn metadata(endpoint: &Endpoint) -> Value {
 }
 
 fn statistics(endpoint: &Endpoint) -> Value {
-    let totals = *endpoint.statistics.0.lock().unwrap_or_else(PoisonError::into_inner);
+    let totals = *endpoint.statistics.0.lock();
     let last_error = totals.last_error.map(|kind| format!("{}:{}", status_of(kind), kind.name()));
     json!({
         "num_requests": totals.requests,

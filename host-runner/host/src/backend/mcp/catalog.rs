@@ -1,9 +1,9 @@
 //! What each server listed last, and which of them wins a name that several have.
 
 use std::collections::{BTreeMap, HashSet};
-use std::sync::Mutex;
 
-use super::lock;
+use parking_lot::Mutex;
+
 use crate::backend::Tool;
 use crate::text::brief;
 
@@ -22,12 +22,12 @@ impl Catalog {
     }
 
     pub fn has(&self, server: &str, tool: &str) -> bool {
-        lock(&self.listings).get(server).is_some_and(|listing| listing.contains_key(tool))
+        self.listings.lock().get(server).is_some_and(|listing| listing.contains_key(tool))
     }
 
     /// The servers' tools, without those that lose their name.
     pub fn winners(&self) -> Vec<Tool> {
-        let listings = lock(&self.listings);
+        let listings = self.listings.lock();
         let mut taken: HashSet<&str> = self.artifact_tools.iter().copied().collect();
         listings
             .values()
@@ -39,7 +39,7 @@ impl Catalog {
 
     /// Replaces a server's tools, and warns of the clashes that are new.
     pub(super) fn publish(&self, server: &str, listing: Listing) {
-        let mut listings = lock(&self.listings);
+        let mut listings = self.listings.lock();
         let previous = listings.remove(server).unwrap_or_default();
         let added = || listing.keys().map(String::as_str).filter(|name| !previous.contains_key(*name));
         warn_of_clash(

@@ -3,11 +3,12 @@
 use std::io;
 use std::path::Path;
 use std::process::Stdio;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
+use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
@@ -16,7 +17,6 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::environment::{Redactor, Resolved};
-use super::lock;
 
 /// How long a server gets to exit after its input closes, and again after SIGTERM.
 const GRACE: Duration = Duration::from_secs(1);
@@ -80,7 +80,7 @@ impl Process {
 
     /// The last of its stderr, fit for a message.
     pub fn tail(&self) -> String {
-        lock(&self.tail).trim().to_owned()
+        self.tail.lock().trim().to_owned()
     }
 }
 
@@ -152,7 +152,7 @@ async fn log_lines(id: String, stderr: ChildStderr, redactor: Redactor, tail: Ar
                 false => redactor.line(String::from_utf8_lossy(&bytes).into_owned()),
             };
             tracing::debug!("MCP server {id}: {line}");
-            let mut tail = lock(&tail);
+            let mut tail = tail.lock();
             tail.extend([" ", line.trim()]);
             let excess = tail.ceil_char_boundary(tail.len().saturating_sub(TAIL_BYTES));
             tail.drain(..excess);

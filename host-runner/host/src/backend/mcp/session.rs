@@ -1,10 +1,11 @@
 //! One connection to one server, on which calls overlap.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use rmcp::model::{
     CallToolRequestParams, CallToolResult, ClientCapabilities, ClientConfig, ClientRequest, ErrorCode,
     ErrorData, Implementation, PaginatedRequestParams, PingRequest, ProtocolVersion,
@@ -18,9 +19,9 @@ use tokio_util::task::AbortOnDropHandle;
 use super::catalog::Listing;
 use super::environment::Resolved;
 use super::failure::{CallFailure, Fault};
+use super::numbers;
 use super::process::Process;
 use super::transport::{self, Signs};
-use super::{lock, numbers};
 use crate::MAX_PAYLOAD;
 use crate::backend::Tool;
 use crate::config::McpServer;
@@ -110,11 +111,11 @@ impl Session {
                 && self.peer.peer_info().is_some_and(|info| info.protocol_version.has_initialize())
         };
         self.link.signs.tools_changed.load(Ordering::Acquire)
-            || (lock(&self.listed_at).elapsed() > LISTING_LIFETIME && !announces())
+            || (self.listed_at.lock().elapsed() > LISTING_LIFETIME && !announces())
     }
 
     pub(super) async fn list(&self) -> Result<Listing, Fault> {
-        *lock(&self.listed_at) = Instant::now();
+        *self.listed_at.lock() = Instant::now();
         self.link.list(&self.peer).await
     }
 
@@ -135,7 +136,7 @@ impl Session {
     }
 
     pub(super) async fn close(&self) {
-        let service = lock(&self.service).take();
+        let service = self.service.lock().take();
         if let Some(mut service) = service {
             let _ = service.close_with_timeout(FAREWELL).await;
         }
@@ -187,7 +188,7 @@ impl Session {
 
     /// Retires the session unless the server answers a ping, so that one hang does not fail every later run.
     fn check_health(&self) {
-        let mut running = lock(&self.health_check);
+        let mut running = self.health_check.lock();
         let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
         if running.as_ref().is_some_and(|check| !check.is_finished()) {
             return;
