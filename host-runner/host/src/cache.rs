@@ -22,7 +22,9 @@ use crate::protocol;
 
 /// A file changed this recently could change again without its times showing it.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
-const KEEP_UNUSED_FOR: Duration = Duration::from_hours(30 * 24);
+
+/// How long the cache keeps what is not used.
+pub const CACHE_RETENTION: Duration = Duration::from_hours(30 * 24);
 
 /// `ISLET_CACHE_DIR`, or else `islet` in the user's cache folder.
 pub fn default_cache_dir() -> Option<PathBuf> {
@@ -171,7 +173,7 @@ impl Cache {
             .flatten();
         for file in files {
             let last_used = file.metadata().and_then(|file| Ok(file.accessed()?.max(file.modified()?)));
-            if last_used.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > KEEP_UNUSED_FOR)) {
+            if last_used.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > CACHE_RETENTION)) {
                 let _ = fs::remove_file(file.path());
             }
         }

@@ -3,17 +3,34 @@
 use serde_json::value::RawValue;
 
 /// How deep JSON may nest. Parsers downstream recurse, and commonly stop here.
-pub const MAX_DEPTH: usize = 128;
+const MAX_DEPTH: usize = 128;
 
-/// Checks that `text` is JSON within [`MAX_DEPTH`], and removes its insignificant white space.
-pub fn parse(text: String) -> Result<Box<RawValue>, String> {
-    let raw = RawValue::from_string(text).map_err(|error| format!("is not JSON: {error}"))?;
-    compact(raw)
+fn validate(text: String) -> Result<Box<RawValue>, String> {
+    RawValue::from_string(text).map_err(|error| format!("is not JSON: {error}"))
 }
 
-/// As [`parse`], for text that must be an object.
-pub fn parse_object(text: String) -> Result<Box<RawValue>, String> {
-    let raw = parse(text)?;
+/// Checks that `text` is JSON within [`MAX_DEPTH`], and removes its insignificant white space.
+pub(crate) fn checked(text: String) -> Result<String, String> {
+    compact(validate(text)?)
+}
+
+/// As [`checked`], for text that must be an object.
+pub(crate) fn checked_object(text: String) -> Result<String, String> {
+    compact(object(validate(text)?)?)
+}
+
+/// As [`checked`], in the form that serialises as the value which it spells.
+pub(crate) fn parse(text: String) -> Result<Box<RawValue>, String> {
+    let raw = validate(text)?;
+    without_space(raw.get())?.map_or(Ok(raw), validate)
+}
+
+/// As [`checked`], for what is known to be JSON.
+pub(crate) fn compact(raw: Box<RawValue>) -> Result<String, String> {
+    Ok(without_space(raw.get())?.unwrap_or_else(|| into_text(raw)))
+}
+
+pub(crate) fn object(raw: Box<RawValue>) -> Result<Box<RawValue>, String> {
     if raw.get().starts_with('{') { Ok(raw) } else { Err("must be a JSON object".to_owned()) }
 }
 
@@ -43,11 +60,11 @@ pub(crate) fn size_as_tree(text: &str) -> usize {
     values * VALUE_BYTES
 }
 
-fn compact(raw: Box<RawValue>) -> Result<Box<RawValue>, String> {
-    let text = raw.get();
+/// Checks the depth of valid JSON. Gives `None` if it has no insignificant white space.
+fn without_space(text: &str) -> Result<Option<String>, String> {
     let (mut compacted, mut copied, mut position, mut depth) = (String::new(), 0, 0, 0);
     if !text.starts_with(['{', '[']) {
-        return Ok(raw);
+        return Ok(None);
     }
     while let Some(byte) = text.as_bytes().get(position) {
         position += 1;
@@ -63,11 +80,7 @@ fn compact(raw: Box<RawValue>) -> Result<Box<RawValue>, String> {
             _ => {}
         }
     }
-    if copied == 0 {
-        return Ok(raw);
-    }
-    compacted.push_str(&text[copied..]);
-    RawValue::from_string(compacted).map_err(|error| format!("is not JSON: {error}"))
+    Ok((copied > 0).then(|| compacted + &text[copied..]))
 }
 
 fn end_of_string(bytes: &[u8], mut position: usize) -> usize {
@@ -135,7 +148,9 @@ mod tests {
 
         #[test]
         fn pretty_text_compacts_to_the_plain_form(value in values()) {
-            prop_assert_eq!(into_text(parse(format!(" {value:#}\r\n")).unwrap()), value.to_string());
+            let pretty = format!(" {value:#}\r\n");
+            prop_assert_eq!(into_text(parse(pretty.clone()).unwrap()), value.to_string());
+            prop_assert_eq!(checked(pretty).unwrap(), value.to_string());
         }
     }
 

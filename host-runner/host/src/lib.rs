@@ -42,7 +42,7 @@ mod text;
 
 pub use agent::{Agent, Ask, LoadOptions, RunOptions};
 pub use budget::Usage;
-pub use cache::default_cache_dir;
+pub use cache::{CACHE_RETENTION, default_cache_dir};
 pub use capacity::{Capacity, Held, Permit};
 pub use failure::{Failure, FailureKind};
 pub use host::{Host, HostOptions};

@@ -8,7 +8,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::protocol::{Context, Session, Skill, Zone};
-use crate::text::{brief, without_bom};
+use crate::text::{brief, bytes_without_bom, without_bom};
 use crate::{Failure, FailureKind, MAX_PAYLOAD, json, looks_like_credential};
 
 /// What a caller asks of an agent. Nothing in it can widen a grant or a limit.
@@ -50,7 +50,7 @@ struct RequestSession {
     datetime: Value,
 }
 
-fn bad_input(message: impl Into<String>) -> Failure {
+pub(crate) fn bad_input(message: impl Into<String>) -> Failure {
     Failure::new(FailureKind::Input, message)
 }
 
@@ -67,8 +67,7 @@ impl RunRequest {
     /// Reads `{"prompt": ..., "context": ...}`. Unknown keys are ignored, since Friday adds them over time.
     pub fn from_json(body: &[u8]) -> Result<Self, Failure> {
         check_size(body.len())?;
-        let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-        serde_json::from_slice(body)
+        serde_json::from_slice(bytes_without_bom(body))
             .map_err(|error| bad_input(format!("cannot read the request: {}", brief(&error.to_string()))))
     }
 }
@@ -132,8 +131,8 @@ impl RequestContext {
         started: jiff::Timestamp,
     ) -> Result<Context, Failure> {
         let object = |key: &str, raw: Option<Box<RawValue>>| {
-            let checked = raw.map(|raw| json::parse_object(json::into_text(raw))).transpose();
-            Ok(checked.map_err(|fault| bad_input(format!("context.{key} {fault}")))?.map(json::into_text))
+            let checked = raw.map(|raw| json::compact(json::object(raw)?)).transpose();
+            checked.map_err(|fault| bad_input(format!("context.{key} {fault}")))
         };
         Ok(Context {
             env,

@@ -1,6 +1,9 @@
-//! Other people's text, made fit for a message.
+//! Other people's text: read as they saved it, and made fit for a message.
 
 use std::error::Error;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
 
 /// The start of `text`, so that a guest cannot make a message as large as its input.
 pub(crate) fn brief(text: &str) -> String {
@@ -23,9 +26,22 @@ pub(crate) fn with_causes(error: &(dyn Error + 'static)) -> String {
     parts.join(": ")
 }
 
+const BOM: &str = "\u{feff}";
+
 /// The text of a file without the byte order mark that some editors add.
 pub(crate) fn without_bom(text: &str) -> &str {
-    text.strip_prefix('\u{feff}').unwrap_or(text)
+    text.strip_prefix(BOM).unwrap_or(text)
+}
+
+pub(crate) fn bytes_without_bom(bytes: &[u8]) -> &[u8] {
+    bytes.strip_prefix(BOM.as_bytes()).unwrap_or(bytes)
+}
+
+/// All of a file, or `None` if it is longer than `max_bytes`.
+pub(crate) fn read_at_most(path: &Path, max_bytes: u64) -> io::Result<Option<Vec<u8>>> {
+    let mut bytes = Vec::new();
+    let length = File::open(path)?.take(max_bytes + 1).read_to_end(&mut bytes)?;
+    Ok((length as u64 <= max_bytes).then_some(bytes))
 }
 
 /// The same text with `\n` for each line ending, so that a value of several lines is alike however it was saved.

@@ -1,7 +1,5 @@
 //! What an agent asks for, set against what it was granted.
 
-use serde::Serialize;
-
 use super::Agent;
 use crate::backend::ARTIFACT_TOOLS;
 use crate::config::{Config, HostPattern, McpServer};
@@ -10,7 +8,7 @@ use crate::protocol::{Metadata, ModelId, Provider};
 use crate::text::brief;
 
 /// One piece of access that an agent's metadata asks for.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Ask {
     /// What it is, for people. It holds the component's text.
     pub what: String,

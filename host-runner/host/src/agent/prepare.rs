@@ -7,7 +7,7 @@ use crate::journal::{Entry, FORMAT_VERSION, Header, Input, Journal, Recording, T
 use crate::policy::{GrantedEnv, Scrubber, looks_like_credential};
 use crate::protocol::Context;
 use crate::reporter::Reporter;
-use crate::request::check_input_size;
+use crate::request::{bad_input, check_input_size};
 use crate::run::RunState;
 use crate::seam::{Outlet, Seam};
 use crate::{EventSink, Failure, FailureKind, RunRequest};
@@ -17,10 +17,6 @@ struct Granted {
     input: Input,
     outlet: Option<Outlet>,
     withheld: Option<Vec<String>>,
-}
-
-fn bad_input(message: impl Into<String>) -> Failure {
-    Failure::new(FailureKind::Input, message)
 }
 
 impl Agent {

@@ -9,7 +9,7 @@ use crate::Failure;
 use crate::protocol::is_variable_name;
 
 /// Reads `NAME=VALUE` lines, with optional `export`, quotes and `#` comments. The last of a name wins.
-pub fn read_env_file(path: &Path) -> Result<BTreeMap<String, String>, Failure> {
+pub(crate) fn read_env_file(path: &Path) -> Result<BTreeMap<String, String>, Failure> {
     parse(&read_small_file(path)?).map_err(|fault| in_file(path, fault))
 }
 

@@ -1,15 +1,15 @@
 //! What an operator grants one agent, as `islet.toml` spells it. The default grants nothing.
 
+mod declared_mcp;
 mod env_file;
 mod limits;
 mod mcp;
 mod units;
 
 use std::collections::BTreeMap;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
-pub use env_file::read_env_file;
+pub(crate) use env_file::read_env_file;
 pub use limits::Limits;
 pub use mcp::{FROM_ENVIRONMENT, FridayLink, McpServer};
 use serde::{Deserialize, Serialize};
@@ -17,6 +17,7 @@ pub use units::{Size, Span};
 
 pub use crate::policy::HostPattern;
 use crate::protocol::{ModelId, is_server_id, is_variable_name};
+use crate::text::{read_at_most, with_plain_newlines, without_bom};
 use crate::{Failure, FailureKind};
 
 /// The grants and limits of one agent or, through `agents`, of several.
@@ -130,7 +131,7 @@ impl Config {
     }
 
     fn parse(text: &str) -> Result<Self, String> {
-        let text = crate::text::with_plain_newlines(text);
+        let text = with_plain_newlines(text);
         let config: Self = toml::from_str(&text).map_err(|error| {
             // The library's own form quotes the line, which may hold a credential.
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
@@ -202,15 +203,11 @@ fn in_file(path: &Path, fault: impl std::fmt::Display) -> Failure {
 }
 
 fn read_small_file(path: &Path) -> Result<String, Failure> {
-    const MAX_BYTES: u64 = 1 << 20;
-    let mut bytes = Vec::new();
-    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
-    if read.map_err(|error| in_file(path, error))? as u64 > MAX_BYTES {
-        return Err(in_file(path, "the file is over 1 MiB"));
-    }
+    let bytes = read_at_most(path, 1 << 20).map_err(|error| in_file(path, error))?;
+    let bytes = bytes.ok_or_else(|| in_file(path, "the file is over 1 MiB"))?;
     let text =
         String::from_utf8(bytes).map_err(|_| in_file(path, "it is not UTF-8 text; save it as UTF-8"))?;
-    Ok(crate::text::without_bom(&text).to_owned())
+    Ok(without_bom(&text).to_owned())
 }
 
 #[cfg(test)]

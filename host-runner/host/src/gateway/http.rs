@@ -1,5 +1,6 @@
 //! HTTP requests: grants and secrets for each hop, redirects, retries and bounded bodies.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -40,22 +41,29 @@ const HOST_OWNED_HEADERS: [&str; 11] = [
 const CROSS_ORIGIN_HEADERS: [HeaderName; 5] =
     [header::ACCEPT, header::ACCEPT_LANGUAGE, header::CONTENT_TYPE, header::RANGE, header::USER_AGENT];
 
+pub(super) struct Call {
+    pub written: Written,
+    pub repeatable: bool,
+    retries: u32,
+    /// What admission made of `written`, until it is sent.
+    first_hop: Option<Hop>,
+}
+
 /// A request as the guest wrote it, with placeholders where secrets go.
 #[derive(Clone)]
-pub(super) struct Call {
+pub(super) struct Written {
     pub method: Method,
     pub url: Url,
-    pub repeatable: bool,
     headers: Vec<(HeaderName, String)>,
     body: Option<Bytes>,
-    retries: u32,
     follow_redirects: bool,
 }
 
 impl Gateway {
-    pub(super) fn admit_http(&self, request: Request) -> Result<Call, CallError> {
+    pub(super) fn admit_http(&self, mut request: Request) -> Result<Call, CallError> {
         let repeatable = request.is_repeatable();
-        let method = Method::from_bytes(request.method.to_ascii_uppercase().as_bytes()).ok();
+        request.method.make_ascii_uppercase();
+        let method = Method::from_bytes(request.method.as_bytes()).ok();
         let method = method.filter(|method| {
             !matches!(*method, Method::CONNECT | Method::TRACE) && method.as_str().len() <= 32
         });
@@ -72,22 +80,20 @@ impl Gateway {
         if retries > MAX_RETRIES {
             return Err(invalid(format!("a request takes at most {MAX_RETRIES} retries")));
         }
-        let call = Call {
+        let written = Written {
             url: parse_url(&request.url, &request.query)?,
             headers: parse_headers(request.headers)?,
             body: body.map(Bytes::from),
             follow_redirects: request.follow_redirects,
             method,
-            repeatable,
-            retries,
         };
-        self.hop(&call)?;
-        self.secrets.check_absent(call.body.as_deref().unwrap_or_default(), "in a request's body")?;
-        Ok(call)
+        let first_hop = Some(self.hop(&written)?);
+        self.secrets.check_absent(written.body.as_deref().unwrap_or_default(), "in a request's body")?;
+        Ok(Call { written, repeatable, retries, first_hop })
     }
 
     /// Applies policy to one exchange, and fills in the secrets that may go with it.
-    fn hop(&self, call: &Call) -> Result<Hop, CallError> {
+    fn hop(&self, call: &Written) -> Result<Hop, CallError> {
         if !matches!(call.url.scheme(), "http" | "https") {
             return Err(invalid(format!(
                 "only http and https URLs can be fetched, not {}:",
@@ -130,10 +136,14 @@ impl Gateway {
         })
     }
 
-    pub(super) async fn perform_http(&self, call: Call, timeout: Duration) -> Result<Response, CallError> {
+    pub(super) async fn perform_http(
+        &self,
+        call: &mut Call,
+        timeout: Duration,
+    ) -> Result<Response, CallError> {
         let mut retries = Retries::new(call.retries, timeout);
         loop {
-            let attempt = self.attempt(call.clone()).await;
+            let attempt = self.attempt(call).await;
             let due = match &attempt {
                 Ok((response, delay)) if TRANSIENT_STATUSES.contains(&response.status) => {
                     retries.next(*delay)
@@ -150,50 +160,62 @@ impl Gateway {
     }
 
     /// Gives the response and its `Retry-After`.
-    async fn attempt(&self, mut call: Call) -> Result<(Response, Option<Duration>), BackendError> {
+    async fn attempt(&self, call: &mut Call) -> Result<(Response, Option<Duration>), BackendError> {
+        let mut current = Cow::Borrowed(&call.written);
         for _ in 0..=MAX_REDIRECTS {
-            let reply = self.access.http.send(self.hop(&call)?).await?;
-            let redirects = call.follow_redirects && matches!(reply.status, 301 | 302 | 303 | 307 | 308);
-            let Some(location) = reply.headers.get(header::LOCATION).filter(|_| redirects) else {
-                let delay = retry_after(&reply.headers);
-                return Ok((self.read(reply, call.url).await?, delay));
+            let hop = call.first_hop.take().map_or_else(|| self.hop(&current), Ok)?;
+            let mut reply = self.access.http.send(hop).await?;
+            let redirects = current.follow_redirects && matches!(reply.status, 301 | 302 | 303 | 307 | 308);
+            let Some(location) = redirects.then(|| reply.headers.get(header::LOCATION)).flatten() else {
+                let is_transient = TRANSIENT_STATUSES.contains(&reply.status);
+                let delay = is_transient.then(|| retry_after(&reply.headers)).flatten();
+                return Ok((self.read(&mut reply, &current.url).await?, delay));
             };
-            let target = call.url.join(&String::from_utf8_lossy(location.as_bytes()));
+            let target = current.url.join(&String::from_utf8_lossy(location.as_bytes()));
             let target = target.map_err(|error| {
                 CallError::upstream(Some(reply.status), format!("the redirect is not a URL: {error}"))
             })?;
             self.secrets.check_redirect(&target)?;
-            call.redirect(reply.status, target);
+            current.to_mut().redirect(reply.status, target);
         }
         Err(CallError::upstream(None, format!("the server redirected more than {MAX_REDIRECTS} times"))
             .into())
     }
 
-    async fn read(&self, mut reply: HopReply, url: Url) -> Result<Response, BackendError> {
-        let (mut body, mut held) = (Vec::new(), self.hold(0)?);
+    async fn read(&self, reply: &mut HopReply, url: &Url) -> Result<Response, BackendError> {
+        let announced =
+            reply.headers.get(header::CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse().ok());
+        let announced = MAX_PAYLOAD.min(announced.unwrap_or(0));
+        let (mut body, mut room, mut held) = (Vec::new(), 0, self.hold(0)?);
         while let Some(chunk) = reply.body.try_next().await? {
-            if body.len() + chunk.len() > MAX_PAYLOAD {
+            let needed = body.len() + chunk.len();
+            if needed > MAX_PAYLOAD {
                 return Err(too_large("the response's body").into());
             }
-            hold_more(&mut held, chunk.len())?;
+            if needed > room {
+                // Room made ahead spares copies. A server is believed only in step with what it has sent.
+                let wanted = needed.max(announced.min(needed * 16));
+                hold_more(&mut held, wanted - room)?;
+                body.reserve(wanted - body.len());
+                room = wanted;
+            }
             body.extend_from_slice(&chunk);
         }
-        let cleaned = |mut text: String| {
+        let cleaned = |text: &str| {
+            let mut text = text.to_owned();
             self.scrub(&mut text);
             text
         };
         self.secrets.scrubber.clean_bytes(&mut body);
         self.access.provider_keys.clean_bytes(&mut body);
-        let headers = reply
-            .headers
-            .iter()
-            .map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into_owned()));
-        let headers = headers.map(|(name, value)| (cleaned(name), cleaned(value))).collect();
-        Ok(Response { status: reply.status, headers, body, url: cleaned(url.into()) })
+        let headers = reply.headers.iter().map(|(name, value)| {
+            (cleaned(name.as_str()), cleaned(&String::from_utf8_lossy(value.as_bytes())))
+        });
+        Ok(Response { status: reply.status, headers: headers.collect(), body, url: cleaned(url.as_str()) })
     }
 }
 
-impl Call {
+impl Written {
     fn redirect(&mut self, status: u16, target: Url) {
         let becomes_get =
             (status == 303 && self.method != Method::HEAD) || (status < 303 && self.method == Method::POST);

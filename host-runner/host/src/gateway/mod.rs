@@ -154,12 +154,12 @@ impl Gateway {
 
     /// Makes the call, and scrubs whatever comes back.
     pub async fn perform(&self, admitted: Admitted, pieces: PieceSink<'_>) -> Result<Reply, CallError> {
-        let Admitted { call, timeout, _held } = admitted;
+        let Admitted { mut call, timeout, _held } = admitted;
         let _turn = self.in_flight.acquire().await;
         let (span, kind) = (trace::start(&call), call.kind());
         // Boxed one by one, so that a waiting call takes only the memory that its kind needs.
         let work = async {
-            match *call {
+            match &mut *call {
                 Call::Llm(call) => Box::pin(self.perform_llm(call, timeout, pieces)).await.map(Reply::Llm),
                 Call::Http(call) => Box::pin(self.perform_http(call, timeout)).await.map(Reply::Http),
                 Call::Tool(call) => self.perform_tool(call).await.map(Reply::Tool),

@@ -31,7 +31,8 @@ impl Gateway {
             return Err(tool_refusal(&name, has_source, self.ungranted_server()));
         }
         self.secrets.check_absent(arguments.as_bytes(), "in a tool's arguments")?;
-        let arguments = json::parse_object(arguments)
+        let arguments = json::parse(arguments)
+            .and_then(json::object)
             .map_err(|fault| invalid(format!("the value of the arguments for {:?} {fault}", brief(&name))))?;
         Ok(Call { name, arguments })
     }
@@ -41,15 +42,13 @@ impl Gateway {
         declared.find(|&id| !self.access.config.mcp.contains_key(id))
     }
 
-    pub(super) async fn perform_tool(&self, call: Call) -> Result<String, CallError> {
+    pub(super) async fn perform_tool(&self, call: &Call) -> Result<String, CallError> {
         let mut raw = self.access.tools.call(&call.name, &call.arguments).await?;
         if raw.len() > MAX_PAYLOAD {
             return Err(too_large("the tool's reply"));
         }
         self.scrub(&mut raw);
-        json::parse(raw)
-            .map(json::into_text)
-            .map_err(|fault| CallError::upstream(None, format!("the tool's reply {fault}")))
+        json::checked(raw).map_err(|fault| CallError::upstream(None, format!("the tool's reply {fault}")))
     }
 
     pub(super) async fn is_tool_repeatable(&self, call: &Call) -> bool {
@@ -70,7 +69,7 @@ impl Gateway {
                 let unusable = |fault| {
                     CallError::upstream(None, format!("the schema of tool {:?} {fault}", brief(&tool.name)))
                 };
-                tool.input_schema = json::into_text(json::parse(tool.input_schema).map_err(unusable)?);
+                tool.input_schema = json::checked(tool.input_schema).map_err(unusable)?;
                 Ok(tool)
             })
             .collect()

@@ -3,7 +3,7 @@
 use tracing::Span;
 use tracing::field::Empty;
 
-use super::{Call, llm};
+use super::{Call, http, llm};
 use crate::TELEMETRY_SPANS;
 use crate::protocol::{CallError, CallKind, Provider, Reply, tools};
 
@@ -40,7 +40,7 @@ pub(super) fn start(call: &Call) -> Span {
             gen_ai.usage.input_tokens = Empty,
             gen_ai.usage.output_tokens = Empty,
         ),
-        Call::Http(call) => {
+        Call::Http(http::Call { written: call, .. }) => {
             let method = || Some(call.method.as_str()).filter(|method| KNOWN_METHODS.contains(method));
             call_span!(
                 "http",

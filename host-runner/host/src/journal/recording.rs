@@ -1,16 +1,16 @@
 //! Journals as JSON Lines.
 
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, PoisonError};
 
 use futures::future::BoxFuture;
+use parking_lot::Mutex;
 use serde::Deserialize;
 
 use super::{Entry, FORMAT_VERSION, Header, JournalSink};
-use crate::text::brief;
+use crate::text::{brief, bytes_without_bom, read_at_most};
 use crate::{Failure, FailureKind};
 
 const MAX_FILE_BYTES: u64 = 1 << 30;
@@ -30,21 +30,15 @@ impl Recording {
         let in_file = |fault: &dyn std::fmt::Display| {
             Failure::new(FailureKind::Input, format!("{}: {fault}", path.display()))
         };
-        let mut bytes = Vec::new();
-        File::open(path)
-            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-            .map_err(|error| in_file(&error))?;
-        if bytes.len() as u64 > MAX_FILE_BYTES {
-            return Err(in_file(&"a recording is at most 1 GiB"));
-        }
+        let bytes = read_at_most(path, MAX_FILE_BYTES).map_err(|error| in_file(&error))?;
+        let bytes = bytes.ok_or_else(|| in_file(&"a recording is at most 1 GiB"))?;
         Self::parse(&bytes).map_err(|failure| in_file(&failure))
     }
 
     /// Reads JSON Lines. A last line that a kill cut short is left out.
     pub fn parse(bytes: &[u8]) -> Result<Self, Failure> {
         let unreadable = |message: String| Failure::new(FailureKind::Input, message);
-        let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-        let mut lines = bytes
+        let mut lines = bytes_without_bom(bytes)
             .split_inclusive(|&byte| byte == b'\n')
             .zip(1..)
             .filter(|(line, _)| !line.trim_ascii().is_empty());
@@ -116,7 +110,7 @@ impl RecordingFile {
         if self.written.fetch_add(line.len() as u64, Ordering::Relaxed) + line.len() as u64 > MAX_FILE_BYTES {
             return Err(std::io::Error::other("a recording is at most 1 GiB"));
         }
-        let mut slot = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut slot = self.file.lock();
         let file = match &mut *slot {
             Some(file) => file,
             None => slot.insert(self.create()?),

@@ -40,6 +40,9 @@ pub(super) fn define(instance: &mut Instance<'_>, interface: &str, name: &str) -
         ("llm", "next") => instance.func_wrap_async(name, |mut store, (call,): (Resource<Call>,)| {
             Box::new(async move { Ok((store.data_mut().seam.next_piece(call.rep()).await?,)) })
         }),
+        ("llm", "arrived") => paced(instance, name, |store, (call,): (Resource<Call>,)| {
+            Ok((store.data_mut().seam.arrived_pieces(call.rep())?,))
+        }),
         ("llm", "finish") => {
             finish(
                 instance,
@@ -63,7 +66,9 @@ pub(super) fn define(instance: &mut Instance<'_>, interface: &str, name: &str) -
         ("tools", "finish") => finish(instance, name, CallKind::Tool, |reply| {
             if let Reply::Tool(raw) = reply { Some(tools::Reply::unwrap(raw)) } else { None }
         }),
-        ("tools", "start-list") => paced(instance, name, |store, (): ()| open(store, Request::ToolList {})),
+        ("tools", "start-list") => paced(instance, name, |store, (): ()| {
+            Ok((Resource::<Call>::new_own(store.data_mut().seam.start(Request::ToolList {})?),))
+        }),
         ("tools", "finish-list") => finish(instance, name, CallKind::ToolList, |reply| {
             if let Reply::ToolList(it) = reply { Some(it) } else { None }
         }),
@@ -126,11 +131,20 @@ where
 }
 
 fn start<T: Lift + 'static>(instance: &mut Instance<'_>, name: &str, wrap: fn(T) -> Request) -> Result<()> {
-    paced(instance, name, move |store, (request,): (T,)| open(store, wrap(request)))
-}
-
-fn open(store: &mut Store<'_>, request: Request) -> Result<(Resource<Call>,)> {
-    Ok((Resource::new_own(store.data_mut().seam.start(request)?),))
+    instance.func_wrap_async(name, move |mut store, (request,): (T,)| {
+        let started = store.data_mut().seam.start(wrap(request));
+        Box::new(async move {
+            let (id, state) = (started?, store.data_mut());
+            // The request leaves now, so the guest's way to its `wait` overlaps with the server's work.
+            // A fan-out does not pay a turn for each of its calls.
+            if state.seam.is_making_only(id) {
+                state.pause().await
+            } else {
+                state.pace().await
+            }
+            Ok((Resource::<Call>::new_own(id),))
+        })
+    })
 }
 
 fn finish<T: Lower + 'static>(

@@ -7,7 +7,7 @@ use super::{http, llm, size_of_texts, tools};
 use crate::json;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum CallKind {
+pub(crate) enum CallKind {
     Llm,
     Http,
     Tool,
@@ -16,7 +16,7 @@ pub enum CallKind {
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Request {
+pub(crate) enum Request {
     Llm(llm::Request),
     Http(http::Request),
     Tool(tools::Request),

@@ -7,7 +7,7 @@ use super::{both, bytes_form, size_of_texts};
 
 #[derive(Debug, Clone, Default, PartialEq, ComponentType, Lift, Serialize)]
 #[component(record)]
-pub struct Request {
+pub(crate) struct Request {
     pub method: String,
     pub url: String,
     #[serde(skip_serializing_if = "Vec::is_empty")]

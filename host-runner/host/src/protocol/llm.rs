@@ -91,7 +91,7 @@ pub enum ToolChoice {
 
 #[derive(Debug, Clone, Default, PartialEq, ComponentType, Lift, Serialize)]
 #[component(record)]
-pub struct Request {
+pub(crate) struct Request {
     pub messages: Vec<Message>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,

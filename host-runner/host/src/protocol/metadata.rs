@@ -114,7 +114,7 @@ impl Metadata {
         for (name, schema) in [("input", &self.input_schema), ("output", &self.output_schema)] {
             schema
                 .clone()
-                .map(json::parse_object)
+                .map(json::checked_object)
                 .transpose()
                 .map_err(|fault| format!("{name} schema {fault}"))?;
         }

@@ -12,7 +12,8 @@ mod metadata;
 mod model;
 pub mod tools;
 
-pub use call::{CallKind, Reply, Request};
+pub use call::Reply;
+pub(crate) use call::{CallKind, Request};
 pub use context::{Context, Session, Skill, Zone};
 pub use error::{CallError, UpstreamFailure};
 pub use extras::{ArtifactRef, Extras, OutlineRef};

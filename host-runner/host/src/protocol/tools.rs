@@ -18,7 +18,7 @@ pub struct ToolDefinition {
 
 #[derive(Debug, Clone, PartialEq, ComponentType, Lift, Serialize)]
 #[component(record)]
-pub struct Request {
+pub(crate) struct Request {
     pub name: String,
     #[serde(with = "json::inline")]
     pub arguments: String,
@@ -67,10 +67,10 @@ impl Reply {
             let text = serde_json::from_str(&raw).unwrap_or_else(|_| raw.clone());
             return Self { text, value: Some(raw.clone()), is_error: false, raw };
         };
-        let texts: Vec<_> =
-            mcp.content.into_iter().filter(|part| part.kind == "text").filter_map(|part| part.text).collect();
-        let text = texts.join("\n");
-        let value = mcp.structured_content.or_else(|| json::parse(text.clone()).ok()).map(json::into_text);
+        let texts = mcp.content.into_iter().filter(|part| part.kind == "text").filter_map(|part| part.text);
+        let text = texts.reduce(|all, next| all + "\n" + &next).unwrap_or_default();
+        let decoded = || json::compact(serde_json::from_str(&text).ok()?).ok();
+        let value = mcp.structured_content.map(json::into_text).or_else(decoded);
         Self { raw, text, value, is_error: mcp.is_error.unwrap_or(false) }
     }
 }

@@ -3,7 +3,7 @@
 
 mod live;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,7 +28,7 @@ pub(crate) struct Seam {
     pub reporter: Reporter,
     tape: Tape,
     live: Live,
-    calls: HashMap<u32, OpenCall>,
+    calls: BTreeMap<u32, OpenCall>,
     next_id: u32,
     seed: [u8; 32],
     random: Option<Box<ChaCha20Rng>>,
@@ -82,7 +82,7 @@ impl Seam {
     /// With no outlet, every call is denied.
     pub fn new(tape: Tape, seed: [u8; 32], outlet: Option<Outlet>, reporter: Reporter) -> Self {
         let live = Live::new(outlet, tape.recorded_usage());
-        Self { reporter, tape, live, calls: HashMap::new(), next_id: 0, seed, random: None }
+        Self { reporter, tape, live, calls: BTreeMap::new(), next_id: 0, seed, random: None }
     }
 
     pub fn cpu(&self) -> Arc<CpuMeter> {
@@ -121,6 +121,12 @@ impl Seam {
         Ok(id)
     }
 
+    /// Whether `id` is the one open call, and is really being made.
+    pub fn is_making_only(&self, id: u32) -> bool {
+        self.calls.len() == 1
+            && matches!(self.calls.get(&id), Some(OpenCall { state: State::Running { _task: Some(_) }, .. }))
+    }
+
     pub fn cancel(&mut self, id: u32) -> Result<(), Failure> {
         let was_running = self.calls.remove(&id).is_some_and(|call| !call.is_done());
         self.live.sweep(|id| self.calls.contains_key(&id));
@@ -150,6 +156,10 @@ impl Seam {
         Ok(call.pieces.pop_front().map(|(text, _)| text))
     }
 
+    pub fn arrived_pieces(&mut self, id: u32) -> Result<Vec<String>, Failure> {
+        Ok(self.call_of(id, CallKind::Llm)?.pieces.drain(..).map(|(text, _)| text).collect())
+    }
+
     pub async fn finish(&mut self, id: u32, kind: CallKind) -> Result<Result<Reply, CallError>, Failure> {
         self.advance_until(id, kind, OpenCall::is_done).await?;
         match self.calls.remove(&id).map(|call| call.state) {
@@ -164,9 +174,13 @@ impl Seam {
         kind: CallKind,
         reached: fn(&OpenCall) -> bool,
     ) -> Result<&mut OpenCall, Failure> {
-        while self.calls.get(&id).is_some_and(|call| call.kind == kind && !reached(call)) {
+        while !reached(self.call_of(id, kind)?) {
             self.advance(None).await?;
         }
+        self.call_of(id, kind)
+    }
+
+    fn call_of(&mut self, id: u32, kind: CallKind) -> Result<&mut OpenCall, Failure> {
         let call = self.calls.get_mut(&id).filter(|call| call.kind == kind);
         call.ok_or_else(|| misuse("it passed a call to a capability that did not start it"))
     }
@@ -220,9 +234,7 @@ impl Seam {
     }
 
     fn resume_calls_in_flight(&mut self) {
-        let mut unanswered: Vec<_> =
-            self.calls.iter_mut().filter(|(_, call)| matches!(call.state, State::Journalled(_))).collect();
-        unanswered.sort_by_key(|(id, _)| **id);
+        let unanswered = self.calls.iter_mut().filter(|(_, call)| matches!(call.state, State::Journalled(_)));
         for (&id, call) in unanswered {
             if let State::Journalled(request) =
                 std::mem::replace(&mut call.state, State::Running { _task: None })

@@ -1,14 +1,14 @@
 //! The stored form: `ID/artifact.json` and `ID/content.EXT`. A guest chooses nothing of a path but the extension.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::MAX_PAYLOAD;
-use crate::text::{brief, without_bom};
+use crate::text::{brief, read_at_most, without_bom};
 
 const FORMAT_VERSION: u32 = 1;
 const RECORD: &str = "artifact.json";
@@ -134,9 +134,7 @@ fn read(folder: &Path) -> io::Result<(Artifact, Vec<u8>)> {
 }
 
 fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_PAYLOAD as u64 + 1).read_to_end(&mut bytes)?;
-    if bytes.len() > MAX_PAYLOAD { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(bytes) }
+    read_at_most(path, MAX_PAYLOAD as u64)?.ok_or_else(|| io::ErrorKind::FileTooLarge.into())
 }
 
 pub(super) fn as_text(content: &[u8]) -> Option<&str> {

@@ -1,26 +1,25 @@
 //! One fresh instance, from its store to its result, held to its limits.
 
+mod memory;
+mod state;
+
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
-use std::sync::Arc;
 use std::task::Poll;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::io::Errno;
-use slab::Slab;
 use wasmtime::component::{
     ComponentExportIndex, ComponentNamedList, ComponentType, Instance, Lift, Lower, TypedFunc,
 };
-use wasmtime::{PoolConcurrencyLimitError, ResourceLimiter, Store, Trap, UpdateDeadline};
+use wasmtime::{PoolConcurrencyLimitError, Store, Trap, UpdateDeadline};
 
-use crate::capacity::{Charge, Gauge, out_of_memory};
-use crate::config::{Limits, Size, Span};
+use self::memory::system_is_full;
+pub(crate) use self::state::RunState;
+use crate::config::{Limits, Span};
 use crate::cpu::CpuMeter;
-use crate::engine::{MAX_TABLE_ELEMENTS, TIME_SLICE};
-use crate::policy::EnvPolicy;
 use crate::program::Program;
 use crate::protocol::{Context, Extras, Metadata};
-use crate::seam::Seam;
 use crate::text::cut;
 use crate::{Failure, FailureKind, MAX_PAYLOAD, Outcome, Success, json};
 
@@ -40,114 +39,6 @@ enum AgentResult {
     Ok(String),
     #[component(name = "err")]
     Err(String),
-}
-
-/// All that the host keeps for one instance.
-pub(crate) struct RunState {
-    pub seam: Seam,
-    extras: (Extras, Option<Charge>),
-    /// The deadline of each WASI pollable.
-    pub deadlines: Slab<u64>,
-    /// The rules that the run's variables came from, and the names that they withheld.
-    env: Option<(Arc<EnvPolicy>, Vec<String>)>,
-    memory: MemoryCap,
-    paused: Instant,
-}
-
-impl RunState {
-    pub fn new(
-        seam: Seam,
-        env: Option<(Arc<EnvPolicy>, Vec<String>)>,
-        limit: Size,
-        worker_memory: &Arc<Gauge>,
-    ) -> Self {
-        let memory = MemoryCap { limit, used: 0, worker_share: worker_memory.charge() };
-        Self { seam, extras: Default::default(), deadlines: Slab::new(), env, memory, paused: Instant::now() }
-    }
-
-    /// For imports whose cost grows with their arguments. The epoch interrupts only loops and the guest's own
-    /// functions, so a long row of calls to one would keep the thread, past every limit.
-    pub async fn pace(&mut self) {
-        if self.paused.elapsed() > TIME_SLICE {
-            tokio::task::yield_now().await;
-            self.paused = Instant::now();
-        }
-    }
-
-    pub fn set_extras(&mut self, extras: Extras) -> Result<(), Failure> {
-        self.extras = Default::default();
-        let (size, mut held) = (extras.size(), self.memory.worker_share.sibling());
-        check_result_size(size)?;
-        held.grow(size).map_err(|_| Failure::worker_out_of_memory())?;
-        self.extras = (extras, Some(held));
-        Ok(())
-    }
-
-    pub fn note_missing_variable(&mut self, name: &str) {
-        if let Some(advice) =
-            self.env.as_ref().and_then(|(policy, withheld)| policy.advice_for_missing(name, withheld))
-        {
-            self.seam.reporter.warn_once(&advice);
-        }
-    }
-}
-
-struct MemoryCap {
-    limit: Size,
-    used: u64,
-    worker_share: Charge,
-}
-
-fn system_is_full() -> Failure {
-    Failure::new(FailureKind::Memory, "the system has no more memory for the agent; check `ulimit -v`")
-}
-
-impl MemoryCap {
-    /// Stops the run instead of failing the allocation, which guests report as an obscure crash.
-    fn grow(&mut self, bytes: usize) -> wasmtime::Result<bool> {
-        self.used = self.used.saturating_add(bytes as u64);
-        if self.used > self.limit.0 {
-            let message = format!("the agent needs more than {} of memory; raise --max-memory", self.limit);
-            return Err(Failure::new(FailureKind::Memory, message).into());
-        }
-        self.worker_share.grow(bytes).map_err(|_| out_of_memory())?;
-        Ok(true)
-    }
-}
-
-impl ResourceLimiter for MemoryCap {
-    fn memory_growing(
-        &mut self,
-        current: usize,
-        desired: usize,
-        maximum: Option<usize>,
-    ) -> wasmtime::Result<bool> {
-        // Growth past the memory's own maximum fails, as WebAssembly specifies, and so costs nothing.
-        if maximum.is_some_and(|maximum| desired > maximum) {
-            return Ok(false);
-        }
-        self.grow(desired.saturating_sub(current))
-    }
-
-    fn memory_grow_failed(&mut self, _: wasmtime::Error) -> wasmtime::Result<()> {
-        Err(system_is_full().into())
-    }
-
-    fn table_growing(
-        &mut self,
-        current: usize,
-        desired: usize,
-        _maximum: Option<usize>,
-    ) -> wasmtime::Result<bool> {
-        if desired > MAX_TABLE_ELEMENTS {
-            return Err(Failure::new(
-                FailureKind::Memory,
-                format!("the agent needs a table of over {MAX_TABLE_ELEMENTS} elements"),
-            )
-            .into());
-        }
-        self.grow(desired.saturating_sub(current) * size_of::<usize>())
-    }
 }
 
 /// Calls the `execute` export.
