@@ -122,8 +122,9 @@ def test_a_guests_text_forges_no_event_header_or_subject(start, nats):
     assert "\x1b" not in worker.log
 
 
-def test_a_stderr_that_nobody_reads_stops_no_run_and_the_gap_is_reported(component):
-    worker = UnreadWorker(component("tests/guests/hostile"), "--http=0")
+@pytest.mark.parametrize("log_format", ["text", "json"])
+def test_a_stderr_that_nobody_reads_stops_no_run_and_the_gap_is_reported(component, log_format):
+    worker = UnreadWorker(component("tests/guests/hostile"), "--http=0", env={"ISLET_LOG_FORMAT": log_format})
     try:
         worker.await_ready()
         assert worker.run("hostile", "print 1000").kind == "limit"
@@ -133,16 +134,21 @@ def test_a_stderr_that_nobody_reads_stops_no_run_and_the_gap_is_reported(compone
             for _ in range(20):
                 worker.run("hostile", "print-and-return 1")
             worker.process.terminate()
-            assert "lines were dropped" in reading.result(60)
+            log = reading.result(60)
     finally:
         worker.kill()
+    assert "lines were dropped" in log
+    if log_format == "json":
+        lines = [json.loads(line) for line in log.splitlines()]
+        assert {line["level"] for line in lines if "lines were dropped" in line["message"]} == {"warn"}
 
 
 class UnreadWorker(Worker):
     log = "the log is in a pipe"
 
-    def __init__(self, *args):
-        self.process = spawn("serve", *args, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    def __init__(self, *args, env):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        self.process = spawn("serve", *args, env=env, text=True, **pipes)
 
 
 def test_guests_cannot_exhaust_a_small_address_space(start):

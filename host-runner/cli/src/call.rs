@@ -1,26 +1,24 @@
 //! `islet call` and `islet result`: one run on whichever worker serves the agent, with live events.
 
+mod plain;
+
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::Result;
-use async_nats::{Client, ConnectOptions, HeaderMap, PublishErrorKind, StatusCode};
+use async_nats::{Client, ConnectOptions};
 use bytes::Bytes;
-use futures::StreamExt;
 use islet_host::config::Span;
 use islet_host::protocol::is_agent_id;
-use islet_host::{EventSink, Failure, FailureKind, Outcome};
+use islet_host::{Failure, FailureKind, Outcome};
 use serde_json::json;
 
+use self::plain::Call;
 use crate::durable::{JobId, JobWatch, StreamFlags};
 use crate::nats::BrokerFlags;
 use crate::run::InputArgs;
-use crate::serve::wire;
 use crate::terminal::RunProgress;
 use crate::{output, signals, telemetry};
 
-const FIRST_BACKOFF: Duration = Duration::from_millis(20);
-const MAX_BACKOFF: Duration = Duration::from_secs(2);
 /// Room for all the events that a run may send, so that a slow terminal never costs the reply.
 const MAX_UNREAD_MESSAGES: usize = 1 << 17;
 
@@ -81,7 +79,7 @@ pub async fn main(args: Args) -> Result<ExitCode> {
     if args.job.detach {
         let job = match telemetry::Parent::from_environment().adopt(submit(&args)).await {
             Ok((_, job)) => job,
-            Err(error) => return finish(Err(error), args.input.json),
+            Err(error) => return output::finish(&output::failed(error), args.input.json),
         };
         let shown =
             if args.input.json { json!({ "ok": true, "job": job }).to_string() } else { job.to_string() };
@@ -89,7 +87,7 @@ pub async fn main(args: Args) -> Result<ExitCode> {
     }
     let called = async {
         let outcome = if args.job.durable { call_durably(&args).await } else { call(&args).await };
-        outcome.unwrap_or_else(|error| output::failure_of(&error).into())
+        outcome.unwrap_or_else(output::failed)
     };
     output::finish(&telemetry::as_client(&args.id, called).await, args.input.json)
 }
@@ -104,11 +102,7 @@ pub async fn result(args: ResultArgs) -> Result<ExitCode> {
         let watch = JobWatch::new(args.waiting.connect().await?, &args.job).await?;
         await_job(watch, &args.job, args.waiting.deadline).await
     };
-    finish(fetch.await, args.json)
-}
-
-fn finish(outcome: Result<Outcome>, as_json: bool) -> Result<ExitCode> {
-    output::finish(&outcome.unwrap_or_else(|error| output::failure_of(&error).into()), as_json)
+    output::finish(&fetch.await.unwrap_or_else(output::failed), args.json)
 }
 
 async fn submit(args: &Args) -> Result<(JobWatch, JobId)> {
@@ -143,7 +137,7 @@ async fn call(args: &Args) -> Result<Outcome> {
     let body = Bytes::from(serde_json::to_vec(&args.input.request()?)?);
     let client = args.waiting.connect().await?;
     let progress = RunProgress::start(&args.id);
-    let mut call = Call { client, agent: &args.id, events: progress.sink(), refusal: None };
+    let mut call = Call::new(client, &args.id, progress.sink());
     let why = tokio::select! {
         outcome = call.until_admitted(body) => return Ok(outcome?),
         why = impatience(args.waiting.deadline)? => why,
@@ -177,67 +171,4 @@ fn impatience(deadline: Span) -> std::io::Result<impl Future<Output = String>> {
             Err(_) => format!("the --deadline of {deadline} passed"),
         }
     })
-}
-
-struct Call<'a> {
-    client: Client,
-    agent: &'a str,
-    events: EventSink,
-    /// The last "busy", while no request is out.
-    refusal: Option<Failure>,
-}
-
-impl Call<'_> {
-    /// Only "busy" is tried again: after anything else, the agent may have acted.
-    async fn until_admitted(&mut self, body: Bytes) -> Result<Outcome, Failure> {
-        let mut backoff = FIRST_BACKOFF;
-        loop {
-            self.refusal = None;
-            match self.attempt(body.clone()).await? {
-                Outcome { result: Err(busy), .. } if busy.kind == FailureKind::Busy => {
-                    self.refusal = Some(busy)
-                }
-                outcome => return Ok(outcome),
-            }
-            tokio::time::sleep(backoff.mul_f64(rand::random_range(0.5..1.0))).await;
-            backoff = MAX_BACKOFF.min(backoff * 2);
-        }
-    }
-
-    async fn attempt(&self, body: Bytes) -> Result<Outcome, Failure> {
-        let unsent = |error: &dyn std::fmt::Display| {
-            Failure::new(FailureKind::Host, format!("cannot send the request: {error}"))
-        };
-        // One subscription takes the events and the reply, which keeps their order.
-        let inbox = self.client.new_inbox();
-        let (events, reply) = (format!("{inbox}.events"), format!("{inbox}.reply"));
-        let mut messages =
-            self.client.subscribe(format!("{inbox}.*")).await.map_err(|error| unsent(&error))?;
-        let mut headers = HeaderMap::new();
-        headers.insert(wire::STREAM_HEADER, events.as_str());
-        telemetry::add_trace_headers(&mut headers);
-        let subject = wire::execute_subject(self.agent);
-        let sent = self.client.publish_with_reply_and_headers(subject, reply, headers, body).await;
-        sent.map_err(|error| match error.kind() {
-            PublishErrorKind::MaxPayloadExceeded => Failure::new(
-                FailureKind::Input,
-                format!("{}; raise the broker's max_payload, or use --durable", unsent(&error)),
-            ),
-            _ => unsent(&error),
-        })?;
-        while let Some(message) = messages.next().await {
-            if message.status == Some(StatusCode::NO_RESPONDERS) {
-                let message = format!("no worker serves {}; start one with `islet serve --nats`", self.agent);
-                return Err(Failure::new(FailureKind::NotFound, message));
-            }
-            if *message.subject != events {
-                return wire::decode_reply(&message);
-            }
-            serde_json::from_slice(&message.payload).into_iter().for_each(&*self.events);
-        }
-        Err(Failure::new(
-            FailureKind::OutcomeUnknown,
-            "the outcome is unknown: the connection to NATS closed",
-        ))
-    }
 }

@@ -9,7 +9,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use console::style;
 use islet_host::journal::{Journal, Recording};
-use islet_host::{Agent, Host, HostOptions, LoadOptions, Outcome, RunRequest};
+use islet_host::{Agent, Host, HostOptions, LoadOptions, RunRequest};
 
 use self::watch::Watch;
 use crate::agents::AgentSpec;
@@ -59,7 +59,7 @@ pub async fn main(args: Args) -> Result<ExitCode> {
         error = session.repeat() => Err(error),
     };
     session.unload().await;
-    terminal::clear_spinners();
+    terminal::spinner::clear_all();
     ended
 }
 
@@ -84,7 +84,7 @@ impl Session {
                 changed = self.watch.changed() => Err(changed),
                 outcome = run_with_progress(&agent, request, journal) => Ok(outcome),
             },
-            Err(error) => Ok(Outcome::from(output::failure_of(&error))),
+            Err(error) => Ok(output::failed(error)),
         };
         if let Ok(outcome) = &outcome {
             output::finish(outcome, self.args.input.json)?;

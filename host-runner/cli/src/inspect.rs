@@ -21,11 +21,18 @@ pub struct Args {
     json: bool,
 }
 
+/// An agent as `inspect --json` and a worker's `GET /agents` show it.
 #[derive(Serialize)]
-struct Report<'a> {
+pub struct Report<'a> {
     #[serde(flatten)]
     metadata: &'a Metadata,
     sha256: &'a str,
+}
+
+impl<'a> Report<'a> {
+    pub fn of(agent: &'a Agent) -> Self {
+        Self { metadata: agent.metadata(), sha256: agent.digest() }
+    }
 }
 
 pub async fn main(args: Args) -> Result<ExitCode> {
@@ -36,10 +43,7 @@ pub async fn main(args: Args) -> Result<ExitCode> {
     );
     let agent = Host::new(HostOptions::default())?.load(&args.component, LoadOptions::default()).await?;
     let text = if args.json {
-        output::indented(&serde_json::to_string(&Report {
-            metadata: agent.metadata(),
-            sha256: agent.digest(),
-        })?) + "\n"
+        output::indented(&serde_json::to_string(&Report::of(&agent))?) + "\n"
     } else {
         printable(&describe(&agent)?).into_owned()
     };

@@ -1,11 +1,15 @@
 //! The `islet` command.
 
 mod agents;
+mod backoff;
 mod build;
 mod call;
 mod conform;
 mod dev;
 mod durable;
+mod embedded;
+mod environment;
+mod files;
 mod friday;
 mod grants;
 mod inspect;

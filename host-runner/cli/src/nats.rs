@@ -6,6 +6,8 @@ use async_nats::{Client, ConnectOptions, ReconnectToServer, Request, RequestErro
 use islet_host::{Failure, FailureKind};
 use percent_encoding::percent_decode_str;
 
+use crate::environment::variable;
+
 /// Connects to one of the comma-separated `urls`, each `[nats|tls]://[USER:PASSWORD@|TOKEN@]HOST[:PORT]`.
 pub async fn connect(urls: &str, mut options: ConnectOptions) -> Result<Client, Failure> {
     let mut servers = Vec::new();
@@ -65,7 +67,6 @@ impl BrokerFlags {
     /// Connects to `--nats`, or else to `NATS_URL`.
     pub async fn connect(&self, mut options: ConnectOptions) -> Result<Client, Failure> {
         let misused = |message: String| Failure::new(FailureKind::Config, message);
-        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         let urls = self.nats.clone().or_else(|| variable("NATS_URL"));
         let urls = urls.ok_or_else(|| misused("name the broker with --nats URL or NATS_URL".to_owned()))?;
         if let Some(token) = variable("NATS_TOKEN") {

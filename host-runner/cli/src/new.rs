@@ -10,8 +10,8 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail};
 use include_dir::{Dir, include_dir};
 
-use crate::build::{Language, tools};
-use crate::output;
+use crate::build::Language;
+use crate::{embedded, output};
 
 static PYTHON_SDK: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/embedded/python/src/islet");
 static TYPESCRIPT_SDK: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/embedded/typescript/src");
@@ -78,7 +78,7 @@ fn typescript() -> Template {
 }
 
 fn files_of(folder: &'static Dir<'_>) -> Files {
-    tools::embedded_files(folder).iter().map(|file| (file.path().into(), file.contents().into())).collect()
+    embedded::files(folder).iter().map(|file| (file.path().into(), file.contents().into())).collect()
 }
 
 impl Template {

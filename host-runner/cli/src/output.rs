@@ -30,6 +30,11 @@ pub fn failure_of(error: &anyhow::Error) -> Failure {
     Failure::new(kind, format!("{error:#}"))
 }
 
+/// The outcome of a run that `error` prevented.
+pub fn failed(error: anyhow::Error) -> Outcome {
+    failure_of(&error).into()
+}
+
 /// Says why a command failed.
 pub fn report(failure: &Failure) -> ExitCode {
     if crate::telemetry::logs_json() {

@@ -82,7 +82,7 @@ fn read_context(path: &Path) -> Result<RequestContext, Failure> {
 }
 
 pub async fn main(args: Args) -> Result<ExitCode> {
-    let outcome = load_and_run(&args).await.unwrap_or_else(|error| output::failure_of(&error).into());
+    let outcome = load_and_run(&args).await.unwrap_or_else(output::failed);
     output::finish(&outcome, args.input.json)
 }
 

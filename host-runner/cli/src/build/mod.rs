@@ -1,17 +1,19 @@
 //! `islet build`: from source in any language to a component.
 
+mod cache;
+mod programs;
 mod python;
 mod rust;
-pub mod tools;
 mod typescript;
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use islet_host::{Failure, FailureKind, Host, HostOptions, LoadOptions};
 
-use crate::output;
+use crate::{files, output};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -97,7 +99,9 @@ pub async fn main(args: Args) -> Result<ExitCode> {
     // Loading proves that the result is an agent, and leaves its compiled code in the cache.
     let agent = Host::new(HostOptions::default())?.load(&built.component, LoadOptions::default()).await?;
     let target = args.output.unwrap_or_else(|| format!("{}.wasm", agent.metadata().id).into());
-    tools::install_file(&built.component, &target)?;
+    File::open(&built.component)
+        .and_then(|component| files::replace(&target, component, 0o666))
+        .with_context(|| format!("cannot write {}", target.display()))?;
     output::print(&format!("{}\n", target.display()))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -9,7 +9,8 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use include_dir::{Dir, include_dir};
 
-use super::{Built, Form, tools};
+use super::{Built, Form, cache, programs};
+use crate::embedded;
 
 static KIT: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/embedded/python");
 
@@ -43,13 +44,12 @@ struct Builder {
 
 impl Builder {
     fn unpack() -> Result<Self> {
-        let files = tools::embedded_files(&KIT);
-        let kit_key = tools::key(files.iter().map(|file| file.contents()));
+        let files = embedded::files(&KIT);
+        let kit_key = cache::key(files.iter().map(|file| file.contents()));
         let decisive =
             files.iter().filter(|file| TOOLCHAIN_SOURCES.iter().any(|name| file.path().ends_with(name)));
-        let toolchain_key = tools::key(decisive.map(|file| file.contents()));
-        let home =
-            tools::cache_entry(&format!("python-kit-{kit_key}"), |folder| tools::unpack(&KIT, folder))?;
+        let toolchain_key = cache::key(decisive.map(|file| file.contents()));
+        let home = cache::entry(&format!("python-kit-{kit_key}"), |folder| embedded::unpack(&KIT, folder))?;
         Ok(Self { home, kit_key, toolchain_key })
     }
 
@@ -58,20 +58,20 @@ impl Builder {
         let mut command = Command::new(python.unwrap_or_else(|| "python3".into()));
         // Isolated, so that nothing in the author's folder or site-packages can stand in for a module of ours.
         command.args(["-I", "-S"]).arg(self.home.join("builder")).arg(step).args(paths);
-        tools::run(&mut command, "install Python 3.11 or later, or set ISLET_PYTHON to it")
+        programs::run(&mut command, "install Python 3.11 or later, or set ISLET_PYTHON to it")
     }
 
     fn toolchain(&self) -> Result<PathBuf> {
-        tools::cache_entry(&format!("python-toolchain-{}", self.toolchain_key), |folder| {
-            let _step = tools::step("Installing the Python toolchain (first use only)");
+        cache::entry(&format!("python-toolchain-{}", self.toolchain_key), |folder| {
+            let _step = programs::step("Installing the Python toolchain (first use only)");
             self.run("toolchain", &[folder]).map(drop)
         })
     }
 
     fn dependencies(&self, toolchain: &Path, requirements: &str) -> Result<Vec<u8>> {
-        let name = format!("python-dependencies-{}", tools::key([&self.toolchain_key, requirements]));
-        let folder = tools::cache_entry(&name, |folder| {
-            let _step = tools::step("Installing the agent's dependencies");
+        let name = format!("python-dependencies-{}", cache::key([&self.toolchain_key, requirements]));
+        let folder = cache::entry(&name, |folder| {
+            let _step = programs::step("Installing the agent's dependencies");
             // Not kept, since an index's URL may hold a password.
             let listed = tempfile::NamedTempFile::new_in(folder)?;
             fs::write(&listed, requirements)?;
@@ -82,8 +82,8 @@ impl Builder {
     }
 
     fn runtime(&self, toolchain: &Path) -> Result<PathBuf> {
-        let folder = tools::cache_entry(&format!("python-runtime-{}", self.kit_key), |folder| {
-            let _step = tools::step("Building the Python runtime (first use only)");
+        let folder = cache::entry(&format!("python-runtime-{}", self.kit_key), |folder| {
+            let _step = programs::step("Building the Python runtime (first use only)");
             self.run("runtime", &[folder, toolchain, &self.home.join("wit"), &self.home.join("dev-wit")])
                 .map(drop)
         })?;
@@ -91,9 +91,9 @@ impl Builder {
     }
 
     fn snapshot(&self, toolchain: &Path, bundle: &[u8], source: &Path) -> Result<PathBuf> {
-        let name = format!("python-agent-{}", tools::key([self.kit_key.as_bytes(), bundle]));
-        let folder = tools::cache_entry(&name, |folder| {
-            let _step = tools::step(&format!("Building {}", source.display()));
+        let name = format!("python-agent-{}", cache::key([self.kit_key.as_bytes(), bundle]));
+        let folder = cache::entry(&name, |folder| {
+            let _step = programs::step(&format!("Building {}", source.display()));
             let staged = tempfile::NamedTempFile::new_in(folder)?;
             fs::write(&staged, bundle)?;
             self.run("snapshot", &[folder, toolchain, &self.home.join("wit"), staged.path()]).map(drop)

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
-use super::{Built, Form, tools};
+use super::{Built, Form, programs};
 
 const TARGET: &str = "wasm32-wasip2";
 /// Cargo right-aligns the verb of a status line to this column.
@@ -35,10 +35,10 @@ fn inputs(component: &Path) -> Vec<PathBuf> {
 
 /// Runs in the source folder, so that it changes the toolchain that Cargo picks there.
 fn add_target(source: &Path) -> Result<()> {
-    let _step = tools::step(&format!("Adding Rust's {TARGET} target"));
+    let _step = programs::step(&format!("Adding Rust's {TARGET} target"));
     let mut rustup = Command::new("rustup");
     rustup.args(["target", "add", TARGET]).current_dir(source);
-    let added = tools::run(&mut rustup, "install the target the way that you installed Rust");
+    let added = programs::run(&mut rustup, "install the target the way that you installed Rust");
     added
         .map(drop)
         .with_context(|| format!("Rust lacks the {TARGET} target, and `rustup target add {TARGET}` failed"))
@@ -136,9 +136,9 @@ impl<'a> Package<'a> {
                 Some("Blocking") if line.contains("package cache") => {}
                 Some("Blocking") => tracing::info!("Waiting for another Cargo build to finish"),
                 Some(_) => {
-                    report
-                        .step
-                        .get_or_insert_with(|| tools::step(&format!("Building {}", self.folder.display())));
+                    report.step.get_or_insert_with(|| {
+                        programs::step(&format!("Building {}", self.folder.display()))
+                    });
                 }
             }
         }

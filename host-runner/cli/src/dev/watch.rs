@@ -5,11 +5,12 @@
 //! writes into the folder cannot start the next run.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use walkdir::{DirEntry, WalkDir};
+
+use crate::files::Stamp;
 
 const SOURCE_EXTENSIONS: [&str; 11] =
     ["cjs", "js", "jsx", "mjs", "mts", "py", "rs", "toml", "ts", "tsx", "wit"];
@@ -20,17 +21,8 @@ const SETTLE: Duration = Duration::from_millis(25);
 /// A large folder is scanned less often, so that watching takes at most about a tenth of a core.
 const REST_PER_SCAN: u32 = 10;
 
-#[derive(PartialEq)]
-struct Stamp {
-    inode: u64,
-    bytes: u64,
-    /// The inode's change time, which no tool can set back.
-    changed: (i64, i64),
-}
-
 fn stamp(path: &Path) -> Option<Stamp> {
-    let file = path.metadata().ok().filter(|file| file.is_file())?;
-    Some(Stamp { inode: file.ino(), bytes: file.len(), changed: (file.ctime(), file.ctime_nsec()) })
+    path.metadata().ok().filter(|file| file.is_file()).map(Stamp::from)
 }
 
 pub struct Watch {

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 use async_nats::jetstream::context::ContextBuilder;
 use async_nats::jetstream::stream::{Config, DiscardPolicy, RetentionPolicy};
 use async_nats::{Client, jetstream};
-
 use islet_host::config::Span;
 use islet_host::{Failure, FailureKind};
 
 use super::subject;
+use crate::backoff::Backoff;
 
 pub const LOGS: &str = "ISLET_LOGS";
 pub const QUEUE: &str = "ISLET_QUEUE";
@@ -83,7 +83,8 @@ impl Store {
     where
         F: Future<Output = Result<T, async_nats::Error>>,
     {
-        let (started, mut delay, mut has_warned) = (Instant::now(), Duration::from_millis(50), false);
+        let (started, mut has_warned) = (Instant::now(), false);
+        let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(1));
         loop {
             let fault = match operation().await {
                 Ok(value) => return Ok(value),
@@ -96,8 +97,7 @@ impl Store {
             if started.elapsed() > PATIENCE && !std::mem::replace(&mut has_warned, true) {
                 tracing::warn!("{fault}; still trying");
             }
-            tokio::time::sleep(delay.mul_f64(rand::random_range(0.5..1.0))).await;
-            delay = Duration::from_secs(1).min(delay * 2);
+            backoff.pause().await;
         }
     }
 }

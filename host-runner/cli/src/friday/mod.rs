@@ -23,6 +23,8 @@ use islet_host::backend::{Backends, HttpBackend};
 use islet_host::config::{Config, HttpRoute, Span};
 use islet_host::{Failure, LoadOptions};
 
+use crate::environment::variable;
+
 /// A package's copy of this program. Under this name it is its own launcher, which spares each run a shell.
 pub const LAUNCHER: &str = "agent";
 pub const COMPONENT: &str = "agent.wasm";
@@ -76,10 +78,6 @@ pub async fn main(args: Args) -> Result<ExitCode> {
             "Friday's daemon starts this, with FRIDAY_VALIDATE_ID or FRIDAY_SESSION_ID; try the agent with `islet run`"
         ),
     }
-}
-
-fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().filter(|value| !value.is_empty())
 }
 
 /// Only the URL counts, which the daemon sets last: a workspace could set any other `NATS_` variable.

@@ -50,7 +50,7 @@ impl AgentTool {
             Ok(request) => self.agent.run(request, options).await,
             Err(fault) => Failure::new(FailureKind::Input, fault).into(),
         };
-        self.result(&outcome).with_meta(details(&outcome))
+        self.result(&outcome).with_meta(details(outcome))
     }
 
     fn request(&self, arguments: JsonObject) -> Result<RunRequest, String> {
@@ -87,8 +87,7 @@ impl AgentTool {
 }
 
 /// What `islet run --json` prints, without the data.
-fn details(outcome: &Outcome) -> Option<MetaObject> {
-    let mut outcome = outcome.clone();
+fn details(mut outcome: Outcome) -> Option<MetaObject> {
     if let Ok(success) = &mut outcome.result {
         success.data = Box::default();
     }

@@ -3,9 +3,8 @@
 mod portable;
 
 use std::fmt::Write;
-use std::fs::{self, Permissions};
+use std::fs::{self, File};
 use std::io::ErrorKind;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -18,8 +17,8 @@ use crate::agents::AgentSpec;
 use crate::build::{self, Form};
 use crate::friday::{self, COMPONENT, CONFIG, Daemon, LAUNCHER};
 use crate::grants::Grants;
-use crate::output;
 use crate::terminal::printable;
+use crate::{files, output};
 
 /// Marks a folder as a package, which may be written again.
 const MARKER: &str = "islet-package.json";
@@ -90,20 +89,13 @@ fn check_target(folder: &Path) -> Result<()> {
 
 /// Each file is replaced in one step, and any other file in the folder stays.
 fn write(folder: &Path, component: &Path, runner: &Path, config: &Config) -> Result<()> {
-    fs::create_dir_all(folder)?;
-    let install = |name: &str, content: &mut dyn std::io::Read, mode: u32| -> Result<()> {
-        let mut staged =
-            tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(folder)?;
-        std::io::copy(content, staged.as_file_mut())?;
-        staged.persist(folder.join(name))?;
-        Ok(())
-    };
+    let marker = serde_json::to_string(&Marker { format: FORMAT })? + "\n";
     // First, so that a package which was left half written can be written again.
-    install(MARKER, &mut (serde_json::to_string(&Marker { format: FORMAT })? + "\n").as_bytes(), 0o644)?;
-    install(CONFIG, &mut (CONFIG_HEADING.to_owned() + &config.to_toml()?).as_bytes(), 0o644)?;
-    install(COMPONENT, &mut fs::File::open(component)?, 0o644)?;
-    install(LAUNCHER, &mut fs::File::open(runner)?, 0o755)?;
-    install("agent.py", &mut include_bytes!("agent.py").as_slice(), 0o755)
+    files::replace(&folder.join(MARKER), marker.as_bytes(), 0o644)?;
+    files::replace(&folder.join(CONFIG), (CONFIG_HEADING.to_owned() + &config.to_toml()?).as_bytes(), 0o644)?;
+    files::replace(&folder.join(COMPONENT), File::open(component)?, 0o644)?;
+    files::replace(&folder.join(LAUNCHER), File::open(runner)?, 0o755)?;
+    Ok(files::replace(&folder.join("agent.py"), include_bytes!("agent.py").as_slice(), 0o755)?)
 }
 
 fn warnings(agent: &Agent) -> Vec<String> {

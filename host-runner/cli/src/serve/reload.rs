@@ -1,6 +1,5 @@
 //! Swapping in a new version of an agent: when its component changes, and on SIGHUP.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,6 +11,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use super::worker::{Served, Worker};
 use crate::agents::AgentSpec;
 use crate::build::{self, Form};
+use crate::files::Stamp;
 
 /// Polling sees what file events miss: a swapped link or mount, and a change on a network disk.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -19,17 +19,13 @@ const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// A further check that each version must pass.
 type Vet = fn(&Agent) -> Result<()>;
 
-/// The inode, length and time of change. A file that is missing has none.
-type Stamp = Option<(u64, u64, i64, i64)>;
-
-async fn stamp(path: &Path) -> Stamp {
-    let file = tokio::fs::metadata(path).await.ok()?;
-    Some((file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
+async fn stamp(path: &Path) -> Option<Stamp> {
+    tokio::fs::metadata(path).await.ok().map(Stamp::from)
 }
 
 pub struct Watch {
     path: PathBuf,
-    loaded: Stamp,
+    loaded: Option<Stamp>,
     hangups: Signal,
 }
 
@@ -68,7 +64,7 @@ impl Watch {
 }
 
 /// Resolves once the file differs from `loaded` and has stopped changing.
-async fn settled_change(path: &Path, loaded: Stamp) {
+async fn settled_change(path: &Path, loaded: Option<Stamp>) {
     let mut previous = loaded;
     loop {
         tokio::time::sleep(POLL_INTERVAL).await;

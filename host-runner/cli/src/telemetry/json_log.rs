@@ -1,18 +1,16 @@
 //! The log for a program: one JSON object on each line of stderr.
 
-use std::io::Write;
-
 use islet_host::{STEP_SPANS, TELEMETRY_SPANS};
 use opentelemetry::trace::TraceContextExt;
 use serde_json::{Map, Value};
 use tracing::field::{Field, Visit};
 use tracing::span::{Attributes, Id};
-use tracing::{Event, Metadata};
+use tracing::{Event, Level, Metadata};
 use tracing_subscriber::Registry;
 use tracing_subscriber::filter::{Targets, filter_fn};
 use tracing_subscriber::layer::{Context, Layer};
 
-use crate::terminal::printable;
+use crate::terminal::{printable, stderr};
 
 /// The fields of a run's span that go on each of its lines, and their names there.
 const RUN_FIELDS: [(&str, &str); 2] = [("gen_ai.agent.id", "agent"), ("islet.run.id", "run_id")];
@@ -37,18 +35,27 @@ impl Fields {
         self.0.insert(name.to_owned(), value.into());
     }
 
-    fn of_line(metadata: &Metadata<'_>) -> Self {
+    fn new_line(level: Level, target: &str) -> Self {
         let mut line = Self::default();
         line.set("time", format!("{:.6}", jiff::Timestamp::now()));
-        line.set("level", metadata.level().as_str().to_lowercase());
-        line.set("target", metadata.target());
+        line.set("level", level.as_str().to_lowercase());
+        line.set("target", target);
         line
     }
 
-    fn write(self) {
-        let line = format!("{}\n", printable(&Value::Object(self.0).to_string()));
-        let _ = std::io::stderr().write_all(line.as_bytes());
+    fn of_line(metadata: &Metadata<'_>) -> Self {
+        Self::new_line(*metadata.level(), metadata.target())
     }
+
+    fn into_line(self) -> String {
+        format!("{}\n", printable(&Value::Object(self.0).to_string()))
+    }
+}
+
+pub fn warning(message: &str) -> String {
+    let mut line = Fields::new_line(Level::WARN, "islet");
+    line.set("message", message);
+    line.into_line()
 }
 
 impl Visit for Fields {
@@ -74,7 +81,7 @@ impl Layer<Registry> for JsonLog {
         if attributes.metadata().target() == STEP_SPANS {
             let mut line = Fields::of_line(attributes.metadata());
             attributes.record(&mut line);
-            line.write();
+            stderr::write(&line.into_line());
         } else if let Some(span) = context.span(id) {
             let mut all = Fields::default();
             attributes.record(&mut all);
@@ -95,6 +102,6 @@ impl Layer<Registry> for JsonLog {
             line.set("trace_id", trace.trace_id().to_string());
             line.set("span_id", trace.span_id().to_string());
         }
-        line.write();
+        stderr::write(&line.into_line());
     }
 }

@@ -3,6 +3,7 @@
 mod json_log;
 mod otlp;
 mod propagation;
+mod text_log;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -15,7 +16,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
-use crate::terminal::TerminalLog;
+use self::text_log::TextLog;
 
 static LOGS_JSON: AtomicBool = AtomicBool::new(false);
 
@@ -40,7 +41,7 @@ pub fn start(role: Role) {
         console::set_colors_enabled_stderr(false);
         json_log::layer(ours).boxed()
     } else {
-        let log = TerminalLog { names_agents: role == Role::Server };
+        let log = TextLog { names_agents: role == Role::Server };
         log.with_filter(ours.with_target(TELEMETRY_SPANS, LevelFilter::OFF)).boxed()
     };
     let subscriber = tracing_subscriber::registry().with(log);
@@ -57,12 +58,17 @@ pub fn start(role: Role) {
     }
 }
 
+/// A warning as one line of the log in force, for a writer that cannot go through the log.
+pub fn warning_line(message: &str) -> String {
+    if logs_json() { json_log::warning(message) } else { format!("warning: {message}\n") }
+}
+
 /// Whether every line on stderr must be JSON.
 pub fn logs_json() -> bool {
     LOGS_JSON.load(Ordering::Relaxed)
 }
 
-/// As OpenTelemetry has it, an empty variable counts as unset.
 fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+    let value = crate::environment::variable(name)?;
+    Some(value.trim().to_owned()).filter(|value| !value.is_empty())
 }

@@ -3,8 +3,11 @@
 
 use std::io::{ErrorKind, IsTerminal, Stderr, Write};
 use std::os::fd::AsRawFd;
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use crate::telemetry::warning_line;
 
 /// The reader may keep the process waiting for this long in each `PERIOD`.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -14,14 +17,20 @@ struct Backlog {
     period_start: Option<Instant>,
     waited: Duration,
     dropped_lines: usize,
+    /// Whether only the start of the last line went out.
+    is_mid_line: bool,
 }
 
 pub fn write(line: &str) {
-    static BACKLOG: Mutex<Backlog> =
-        Mutex::new(Backlog { period_start: None, waited: Duration::ZERO, dropped_lines: 0 });
-    let mut backlog = BACKLOG.lock().unwrap_or_else(PoisonError::into_inner);
+    static BACKLOG: Mutex<Backlog> = Mutex::new(Backlog {
+        period_start: None,
+        waited: Duration::ZERO,
+        dropped_lines: 0,
+        is_mid_line: false,
+    });
+    let mut backlog = BACKLOG.lock();
     let dropped = backlog.dropped_lines;
-    let notice = || format!("\nwarning: {dropped} lines were dropped, since stderr was not being read\n");
+    let notice = || warning_line(&format!("{dropped} lines were dropped, since stderr was not being read"));
     if dropped > 0 && backlog.send(&notice()) {
         backlog.dropped_lines = 0;
     }
@@ -33,10 +42,15 @@ pub fn write(line: &str) {
 impl Backlog {
     fn send(&mut self, text: &str) -> bool {
         let mut stderr = std::io::stderr();
+        let end_of_cut_line = self.is_mid_line.then_some(b"\n".as_slice());
         // A pipe that polls as writable takes this much without blocking.
-        text.as_bytes()
-            .chunks(libc::PIPE_BUF)
-            .all(|part| self.has_room(&stderr) && stderr.write_all(part).is_ok())
+        end_of_cut_line.into_iter().chain(text.as_bytes().chunks(libc::PIPE_BUF)).all(|part| {
+            let is_sent = self.has_room(&stderr) && stderr.write_all(part).is_ok();
+            if is_sent {
+                self.is_mid_line = !part.ends_with(b"\n");
+            }
+            is_sent
+        })
     }
 
     fn has_room(&mut self, stderr: &Stderr) -> bool {

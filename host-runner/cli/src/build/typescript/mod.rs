@@ -14,7 +14,8 @@ use include_dir::{Dir, include_dir};
 use serde_json::{Value, json};
 
 use self::project::Project;
-use super::{Built, Form, tools};
+use super::{Built, Form, cache, programs};
+use crate::embedded;
 
 static KIT: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/embedded/typescript");
 
@@ -42,14 +43,14 @@ struct Builder {
 impl Builder {
     fn unpack() -> Result<Self> {
         let name = format!("typescript-kit-{}", kit_key(|_| true));
-        let home = tools::cache_entry(&name, |folder| tools::unpack(&KIT, folder))?;
+        let home = cache::entry(&name, |folder| embedded::unpack(&KIT, folder))?;
         Ok(Self { home, componentizer_key: kit_key(|path| !path.starts_with("src")) })
     }
 
     fn toolchain(&self) -> Result<PathBuf> {
         let key = kit_key(|path| TOOLCHAIN_FILES.iter().any(|name| path.ends_with(name)));
-        tools::cache_entry(&format!("typescript-toolchain-{key}"), |folder| {
-            let _step = tools::step("Installing the TypeScript toolchain (first use only)");
+        cache::entry(&format!("typescript-toolchain-{key}"), |folder| {
+            let _step = programs::step("Installing the TypeScript toolchain (first use only)");
             for name in TOOLCHAIN_FILES {
                 fs::copy(self.home.join("builder").join(name), folder.join(name))?;
             }
@@ -61,7 +62,7 @@ impl Builder {
     fn run(&self, script: &str, job: &Value) -> Result<()> {
         let mut node = Command::new("node");
         node.arg(self.home.join("builder").join(script)).arg(job.to_string());
-        for warning in String::from_utf8_lossy(&tools::run(&mut node, HOW_TO_INSTALL)?).lines() {
+        for warning in String::from_utf8_lossy(&programs::run(&mut node, HOW_TO_INSTALL)?).lines() {
             tracing::warn!("{warning}");
         }
         Ok(())
@@ -71,8 +72,8 @@ impl Builder {
     fn bundle(&self, project: &Project) -> Result<(Vec<u8>, Vec<PathBuf>)> {
         let entry = project.root.join(&project.entry);
         let key =
-            tools::key([&self.home, &project.root, &entry].map(|path| path.as_os_str().as_encoded_bytes()));
-        let folder = tools::cache_entry(&format!("typescript-bundle-{key}"), |_| Ok(()))?;
+            cache::key([&self.home, &project.root, &entry].map(|path| path.as_os_str().as_encoded_bytes()));
+        let folder = cache::entry(&format!("typescript-bundle-{key}"), |_| Ok(()))?;
         if let Some(last) = last_bundle::read_if_current(&folder) {
             return Ok(last);
         }
@@ -102,14 +103,14 @@ impl Builder {
     }
 
     fn snapshot(&self, bundle: &[u8], source: &Path) -> Result<PathBuf> {
-        let name = format!("typescript-agent-{}", tools::key([self.componentizer_key.as_bytes(), bundle]));
+        let name = format!("typescript-agent-{}", cache::key([self.componentizer_key.as_bytes(), bundle]));
         self.component(&name, &format!("Building {}", source.display()), Some(bundle))
     }
 
     fn component(&self, name: &str, label: &str, bundle: Option<&[u8]>) -> Result<PathBuf> {
-        let folder = tools::cache_entry(name, |folder| {
+        let folder = cache::entry(name, |folder| {
             let toolchain = self.toolchain()?;
-            let _step = tools::step(label);
+            let _step = programs::step(label);
             let staged = tempfile::NamedTempFile::new_in(folder)?;
             fs::write(&staged, bundle.unwrap_or_default())?;
             let job = json!({
@@ -126,15 +127,15 @@ impl Builder {
 }
 
 fn kit_key(counts: impl Fn(&Path) -> bool) -> String {
-    let files = tools::embedded_files(&KIT);
-    tools::key(files.iter().filter(|file| counts(file.path())).map(|file| file.contents()))
+    let files = embedded::files(&KIT);
+    cache::key(files.iter().filter(|file| counts(file.path())).map(|file| file.contents()))
 }
 
 /// No install script runs: a package that needs one has native code, which an agent cannot load.
 fn npm(folder: &Path, args: &[&str]) -> Result<()> {
     let mut npm = Command::new("npm");
     npm.args(args).args(["--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"]);
-    tools::run(npm.current_dir(folder), HOW_TO_INSTALL).map(drop)
+    programs::run(npm.current_dir(folder), HOW_TO_INSTALL).map(drop)
 }
 
 /// A path as Node takes it.

@@ -8,7 +8,8 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{npm, tools};
+use super::npm;
+use crate::build::{cache, programs};
 
 const SDK: &str = "islet-sdk";
 /// Tried in this order, and then the `main` of package.json.
@@ -85,9 +86,9 @@ impl Project {
         files.extend(
             NPM_FILES.iter().filter_map(|name| Some((*name, fs::read_to_string(home.join(name)).ok()?))),
         );
-        let name = format!("typescript-packages-{}", tools::key(files.iter().map(|(_, content)| content)));
-        let folder = tools::cache_entry(&name, |folder| {
-            let _step = tools::step("Installing the agent's dependencies");
+        let name = format!("typescript-packages-{}", cache::key(files.iter().map(|(_, content)| content)));
+        let folder = cache::entry(&name, |folder| {
+            let _step = programs::step("Installing the agent's dependencies");
             files.iter().try_for_each(|(name, content)| fs::write(folder.join(name), content))?;
             let installed = npm(folder, &["install"]);
             // Not kept, since they may hold a registry's token.

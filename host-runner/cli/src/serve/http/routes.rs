@@ -17,11 +17,11 @@ use hyper::service::Service;
 use hyper::{HeaderMap, Method, Request, StatusCode};
 use islet_host::{Failure, FailureKind, MAX_PAYLOAD, Outcome, Permit, RunOptions, RunRequest};
 use serde::Serialize;
-use serde_json::json;
 use tokio::time::timeout;
 
 use super::Front;
 use super::body::Answer;
+use crate::inspect::Report;
 use crate::serve::metrics;
 use crate::serve::streamed::{Step, StreamedRun};
 use crate::serve::worker::{Served, Worker, status_of};
@@ -147,16 +147,9 @@ fn media_types(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &s
     listed.flat_map(|list| list.split(',')).filter_map(|item| item.split(';').next()).map(str::trim)
 }
 
-fn list_agents(worker: &Worker) -> String {
-    let describe = |served: &Arc<Served>| {
-        let agent = served.agent();
-        let mut entry = json!(agent.metadata());
-        if let Some(fields) = entry.as_object_mut() {
-            fields.insert("sha256".to_owned(), agent.digest().into());
-        }
-        entry
-    };
-    worker.agents.iter().map(describe).collect::<serde_json::Value>().to_string()
+fn list_agents(worker: &Worker) -> Vec<u8> {
+    let agents: Vec<_> = worker.agents.iter().map(|served| served.agent()).collect();
+    framed("", &agents.iter().map(Report::of).collect::<Vec<_>>(), "")
 }
 
 fn with(mut response: Response, name: HeaderName, value: &'static str) -> Response {
