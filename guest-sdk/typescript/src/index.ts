@@ -25,6 +25,13 @@ export type { JsonSchema, Schema } from "./schema.js";
 export type { Stream } from "./stream.js";
 export { type Abortable, sleep, timeout } from "./time.js";
 export { type LocalTool, type ToolLoopOptions, type ToolLoopResponse, tool } from "./tool-loop.js";
-export type { NewArtifact, ToolCallOptions, ToolDefinition, ToolReply, Tools } from "./tools.js";
+export type {
+  Artifact,
+  NewArtifact,
+  ToolCallOptions,
+  ToolDefinition,
+  ToolReply,
+  Tools,
+} from "./tools.js";
 export { ToolError } from "./tools.js";
 export { parseInput } from "./typed-input.js";

@@ -137,7 +137,7 @@ function streamOf(
   async function* read(): AsyncGenerator<string, void> {
     try {
       while (unread.length > 0 || !over) {
-        if (unread.length > 0) yield* unread.splice(0);
+        if (unread.length > 0) for (const piece of unread.splice(0)) yield piece;
         else {
           await new Promise<void>((resolve) => {
             wake = resolve;

@@ -31,6 +31,13 @@ export interface NewArtifact {
   originalName?: string | undefined;
 }
 
+/** A stored file, as `tools.getArtifact` gives it. */
+export interface Artifact extends ArtifactRef, JsonObject {
+  title: string;
+  /** The content, if it is text. */
+  contents?: string;
+}
+
 /** What a tool answered. */
 export class ToolReply {
   /** The text parts, joined by newlines. */
@@ -112,6 +119,14 @@ export class Tools {
       throw new IsletError("decode", "the reply of tool create_artifact has no artifact id");
     }
     return artifactRefOf(stored.id, stored, { type: "file", summary });
+  }
+
+  /** Reads a stored file through the `get_artifact` tool. */
+  async getArtifact(id: string, options?: ToolCallOptions): Promise<Artifact> {
+    const reply = await this.call("get_artifact", { artifactId: text(id, "the id") }, options);
+    const stored = await reply.json();
+    if (isObject(stored)) return stored as Artifact;
+    throw new IsletError("decode", "the reply of tool get_artifact is not an object");
   }
 }
 

@@ -121,6 +121,15 @@ test("a tool's reply reads as text, JSON or raw, and a failed one rejects", asyn
   );
 });
 
+test("an artifact is read by its id, and a reply that is none is a decode error", async () => {
+  const stored = { id: "a", type: "file", title: "T", summary: "S", contents: "text" };
+  const { tools } = testContext({
+    tools: { get_artifact: ({ artifactId }) => (artifactId === "a" ? stored : [1]) },
+  });
+  assert.deepEqual(await tools.getArtifact("a"), stored);
+  await assert.rejects(tools.getArtifact("b"), { kind: "decode" });
+});
+
 test("an artifact of bytes goes as base64", async () => {
   const { tools, calls } = testContext({
     tools: { create_artifact: () => ({ id: "a", type: "file" }) },

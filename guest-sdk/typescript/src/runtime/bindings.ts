@@ -16,7 +16,7 @@ interface Capability<Request, Response> {
 
 export interface Bindings {
   calls: { wait(calls: Call[], timeoutMs: number | undefined): Uint32Array };
-  llm: Capability<wire.LlmRequest, wire.LlmResponse> & { next(call: Call): string | undefined };
+  llm: Capability<wire.LlmRequest, wire.LlmResponse> & { arrived(call: Call): string[] };
   http: Capability<wire.HttpRequest, wire.HttpResponse>;
   tools: Capability<wire.ToolRequest, wire.ToolReply> & {
     startList(): Call;

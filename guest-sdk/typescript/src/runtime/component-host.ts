@@ -10,12 +10,12 @@ type CallError = { tag: ErrorKind; val: string | { status: number | undefined; m
 export function componentHost(bindings: Bindings, loop: EventLoop): Host {
   const { llm, http, tools, stream, report } = bindings;
 
-  /** `readPiece` says whether a ready call had only a piece of a stream to give. */
+  /** `readPieces` says whether a ready call had only pieces of a stream to give. */
   function perform<T>(
     start: () => Call,
     finish: (call: Call) => T,
     signal: AbortSignal | undefined,
-    readPiece?: (call: Call) => boolean,
+    readPieces?: (call: Call) => boolean,
   ): Promise<T> {
     if (signal && !(signal instanceof AbortSignal)) {
       return Promise.reject(new IsletError("invalid-request", "signal must be an AbortSignal"));
@@ -26,7 +26,7 @@ export function componentHost(bindings: Bindings, loop: EventLoop): Host {
     const call = start();
     const outcome = new Promise<T>((resolve, reject) => {
       loop.watch(call, () => {
-        if (readPiece?.(call)) return;
+        if (readPieces?.(call)) return;
         loop.forget(call);
         try {
           resolve(finish(call));
@@ -42,12 +42,12 @@ export function componentHost(bindings: Bindings, loop: EventLoop): Host {
 
   return {
     generate(request, signal, onText) {
-      const readPiece = (call: Call): boolean => {
-        const piece = llm.next(call);
-        if (piece !== undefined) onText?.(piece);
-        return piece !== undefined;
+      const readPieces = (call: Call): boolean => {
+        const pieces = llm.arrived(call);
+        for (const piece of pieces) onText?.(piece);
+        return pieces.length > 0;
       };
-      return perform(() => llm.start(request), llm.finish, signal, onText && readPiece);
+      return perform(() => llm.start(request), llm.finish, signal, onText && readPieces);
     },
     fetch: (request, signal) => perform(() => http.start(request), http.finish, signal),
     callTool: (request, signal) => perform(() => tools.start(request), tools.finish, signal),
