@@ -55,7 +55,7 @@ class HostHttp(Http):
 
 def _tool_reply(handle: Any) -> ToolReply:
     reply = tools.finish(handle)
-    return ToolReply(_json.loads(reply.raw), reply.text, reply.is_error, reply.value)
+    return ToolReply(_json.loads_checked(reply.raw), reply.text, reply.is_error, reply.value)
 
 
 def _tool_list(handle: Any) -> list[ToolDefinition]:

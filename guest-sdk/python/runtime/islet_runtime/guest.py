@@ -70,11 +70,11 @@ def _fill(given: Any) -> AgentContext:
         ctx.env.update(given.env)
         environment.process.update(given.env)
     if given.config != "{}":
-        ctx.config.update(_json.loads(given.config))
+        ctx.config.update(_json.loads_checked(given.config))
     if given.input != "{}":
-        ctx.input.raw.update(_json.loads(given.input))
+        ctx.input.raw.update(_json.loads_checked(given.input))
     if given.output_schema is not None:
-        ctx.output_schema = _json.loads(given.output_schema)
+        ctx.output_schema = _json.loads_checked(given.output_schema)
     for skill in given.skills:
         ctx.skills.append(SkillDefinition(skill.name, skill.description, skill.instructions))
     if (session := given.session) is not None:

@@ -122,7 +122,9 @@ def _finish(handle: Any) -> LlmResponse:
         elif isinstance(part, llm.Part_Image):
             content.append(image(part.value.data, part.value.media_type))
         elif isinstance(part, llm.Part_ToolCall):
-            tool_calls.append(ToolCall(part.value.id, part.value.name, _json.loads(part.value.arguments)))
+            tool_calls.append(
+                ToolCall(part.value.id, part.value.name, _json.loads_checked(part.value.arguments))
+            )
             content.append(tool_calls[-1].part())
     said = "".join(part.get("text", "") for part in content)
     message = {"role": "assistant", "content": said if len(content) == 1 and said else content}
@@ -130,7 +132,7 @@ def _finish(handle: Any) -> LlmResponse:
         message["signature"] = response.message.signature
     return LlmResponse(
         text=said if response.object is None else None,
-        object=None if response.object is None else _json.loads(response.object),
+        object=None if response.object is None else _json.loads_checked(response.object),
         model=response.model,
         usage={name: count for name, count in vars(response.usage).items() if count is not None},
         finish_reason=response.finish_reason.name.lower().replace("_", "-"),

@@ -72,6 +72,11 @@ def loads(text: str) -> Any:
     return _decoder.decode(text)
 
 
+def loads_checked(text: str) -> Any:
+    """For JSON from the host, which has already bounded its depth."""
+    return _decoder.decode(text)
+
+
 def loads_or_text(text: str) -> Any:
     try:
         return loads(text)
