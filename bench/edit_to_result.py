@@ -1,4 +1,4 @@
-"""Edit to result: a new project in each language, under `islet run` and `islet dev`, after a first run.
+"""Edit to result: a new project in each language, under `islet run`, `dev` and `build`, after a first run.
 
 The clock runs from just before the source is saved until the result that shows the edit is read.
 """
@@ -18,7 +18,7 @@ LIMITS_MS = {"Rust": 3000, "Python": 1000, "TypeScript": 1000}
 ROUNDS = 9
 
 
-def median_millis(entry: Path, result: Callable[[], str]) -> float:
+def median_millis(entry: Path, result: Callable[[], str], rounds: int = ROUNDS) -> float:
     original = entry.read_text()
 
     def edit() -> float:
@@ -34,7 +34,7 @@ def median_millis(entry: Path, result: Callable[[], str]) -> float:
             raise RuntimeError(f"the result does not show the edit: {printed}")
         return millis
 
-    return rig.median(edit, ROUNDS)
+    return rig.median(edit, rounds)
 
 
 def by_command(language: str) -> dict[str, float]:
@@ -42,17 +42,23 @@ def by_command(language: str) -> dict[str, float]:
         folder = new(Path(scratch) / f"edited-{language}", language)
         entry = folder / ENTRIES[language]
 
-        def run() -> str:
-            return str(rig.harness.islet("run", folder, "--json", env=SHARED_BUILDS).stdout)
+        def run(agent: Path = folder) -> str:
+            return str(rig.harness.islet("run", agent, "--json", env=SHARED_BUILDS).stdout)
+
+        def build_and_run() -> str:
+            rig.harness.islet("build", folder, "-o", Path(scratch) / "built.wasm", env=SHARED_BUILDS)
+            return run(Path(scratch) / "built.wasm")
 
         run()
-        under_run = median_millis(entry, run)
+        timed = {"run": median_millis(entry, run)}
         with Dev(folder) as dev:
             dev.next()
-            return {"run": under_run, "dev": median_millis(entry, lambda: dev.results.get(timeout=120))}
+            timed["dev"] = median_millis(entry, lambda: dev.results.get(timeout=120))
+        return timed | {"build": median_millis(entry, build_and_run, rounds=3)}
 
 
 def measure() -> Iterator[rig.Row]:
     for language, limit in LIMITS_MS.items():
         for command, millis in by_command(language.lower()).items():
-            yield rig.Row(f"Edit to result under `islet {command}`, {language}", "ms", millis, at_most=limit)
+            target = None if command == "build" else limit
+            yield rig.Row(f"Edit to result under `islet {command}`, {language}", "ms", millis, at_most=target)

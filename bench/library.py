@@ -18,16 +18,17 @@ def echo() -> Iterator[Row]:
 
 def calls() -> Iterator[Row]:
     with services() as local:
-        timed = ask_native("calls", component(GUESTS["Rust"]), local.address, env=local.env)
-    for kind, it in timed.items():
-        measure = f"{kind} call from a guest, against the library called natively"
-        yield Row(measure, "µs", it["ours"], it["peer"], it["ours"] / it["peer"], at_most=1.25)
+        for label, size, batch in [("100 bytes", 100, 1000), ("1 MB", 1_000_000, 20)]:
+            timed = ask_native("calls", component(GUESTS["Rust"]), local.address, size, batch, env=local.env)
+            for kind, it in timed.items():
+                measure = f"{kind} call of {label} from a guest, against the library called natively"
+                yield Row(measure, "µs", it["ours"], it["peer"], it["ours"] / it["peer"], at_most=1.25)
 
 
 def overlap() -> Iterator[Row]:
     with services() as local:
         for language in GUESTS:
-            jobs = [local.job("overlap", count, "delay/100") for count in (32, 1)]
+            jobs = [local.job("overlap", count, path="delay/100") for count in (32, 1)]
             many, one = (median(partial(local.guest_millis, language, job)) for job in jobs)
             yield Row(
                 f"32 overlapping 100 ms calls, against one: {language}",

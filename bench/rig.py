@@ -126,9 +126,10 @@ class Services:
         )
         return ["--config", str(config)]
 
-    def job(self, operation: str, count: int = 1, path: str = "bytes/100") -> str:
-        """A prompt for the guests in bench/guests."""
-        return json.dumps({"operation": operation, "count": count, "url": f"http://{self.address}/{path}"})
+    def job(self, operation: str, count: int = 1, size: int = 100, path: str | None = None) -> str:
+        """A prompt for the guests in bench/guests. Each call carries `size` bytes."""
+        url = f"http://{self.address}/{path or f'bytes/{size}'}"
+        return json.dumps({"operation": operation, "count": count, "url": url, "size": size})
 
     def guest_millis(self, language: str, job: str) -> float:
         """How long the job took, by the guest's own clock."""

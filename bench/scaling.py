@@ -24,9 +24,7 @@ def cost(payload: str, language: str, size: int, local: Services) -> tuple[float
             json.dumps({"config": {"rows": [{"id": n, "text": line} for n in range(size // 75)]}})
         )
         return command_cost("run", echo, "hello", "--context", file)
-    return command_cost(
-        "run", component(GUESTS[language]), local.job("http", path=f"bytes/{size}"), *local.grants
-    )
+    return command_cost("run", component(GUESTS[language]), local.job("http", size=size), *local.grants)
 
 
 def scaling() -> Iterator[Row]:

@@ -16,7 +16,7 @@ enum Command {
     /// Microseconds for a fresh-instance run through the library, and on bare Wasmtime
     Echo { component: PathBuf },
     /// Microseconds for each kind of call from a guest, and from native code
-    Calls { component: PathBuf, services: String },
+    Calls { component: PathBuf, services: String, size: usize, batch: u32 },
     /// Serves a model, an HTTP API and an MCP server on loopback, and prints the address
     Services,
     /// Answers a subject with no sandbox at all
@@ -29,7 +29,9 @@ enum Command {
 async fn main() -> Result<()> {
     let figures = match Command::parse() {
         Command::Echo { component } => echo::measure(&component).await?,
-        Command::Calls { component, services } => calls::measure(&component, &services).await?,
+        Command::Calls { component, services, size, batch } => {
+            calls::measure(&component, &services, size, batch).await?
+        }
         Command::Services => return services::serve().await,
         Command::NatsResponder { url, subject } => return nats::respond(&url, subject).await,
         Command::NatsLoad { url, subject, body, in_flight, count } => {

@@ -50,7 +50,8 @@ async fn chat(State(gate): State<Gate>, Json(request): Json<Value>) -> Response 
         let events = format!("{}data: {last}\n\ndata: [DONE]\n\n", piece.repeat(STREAM_PIECES));
         return ([(header::CONTENT_TYPE, "text/event-stream")], events).into_response();
     }
-    let choice = json!({ "message": { "role": "assistant", "content": "hello" }, "finish_reason": "stop" });
+    let content = if request.get("response_format").is_some() { r#"{"text":"hello"}"# } else { "hello" };
+    let choice = json!({ "message": { "role": "assistant", "content": content }, "finish_reason": "stop" });
     Json(json!({ "choices": [choice], "usage": usage })).into_response()
 }
 

@@ -12,6 +12,12 @@ class Job:
     operation: str
     count: int
     url: str
+    size: int
+
+
+@dataclass
+class Answer:
+    text: str
 
 
 async def overlap(job: Job, ctx: AgentContext) -> None:
@@ -26,11 +32,13 @@ async def overlap(job: Job, ctx: AgentContext) -> None:
     llm={"model": "openai:bench"},
 )
 def bench(job: Job, ctx: AgentContext) -> AgentResult:
+    text = "x" * job.size
     started = time.monotonic()
     operations = {
         "http": lambda: ctx.http.fetch(job.url).raise_for_status(),
-        "llm": lambda: ctx.llm.generate("hello"),
-        "tool": lambda: ctx.tools.invoke("tool-0", {"text": "hello"}),
+        "llm": lambda: ctx.llm.generate(text),
+        "object": lambda: ctx.llm.generate_object(text, Answer),
+        "tool": lambda: ctx.tools.invoke("tool-0", {"text": text}),
         "list": ctx.tools.list,
         "progress": lambda: ctx.stream.progress("hello"),
         "stream": lambda: list(ctx.llm.stream("hello")),

@@ -3,10 +3,13 @@
 import { agent, ok } from "islet-sdk";
 
 interface Job {
-  operation: "overlap" | "http" | "llm" | "tool" | "list" | "progress" | "stream";
+  operation: "overlap" | "http" | "llm" | "object" | "tool" | "list" | "progress" | "stream";
   count: number;
   url: string;
+  size: number;
 }
+
+const ANSWER = { type: "object", properties: { text: { type: "string" } }, required: ["text"] };
 
 export default agent(
   {
@@ -16,12 +19,14 @@ export default agent(
     llm: { model: "openai:bench" },
   },
   async (prompt, ctx) => {
-    const { operation, count, url }: Job = JSON.parse(prompt);
+    const { operation, count, url, size }: Job = JSON.parse(prompt);
+    const text = "x".repeat(size);
     const started = performance.now();
     const operations = {
       http: () => ctx.http.fetch(url, { errorForStatus: true }),
-      llm: () => ctx.llm.generate("hello"),
-      tool: () => ctx.tools.call("tool-0", { text: "hello" }),
+      llm: () => ctx.llm.generate(text),
+      object: () => ctx.llm.generateObject(text, ANSWER),
+      tool: () => ctx.tools.call("tool-0", { text }),
       list: () => ctx.tools.list(),
       progress: () => ctx.stream.progress("hello"),
       stream: async () => {

@@ -9,10 +9,18 @@ struct Job {
     operation: String,
     count: usize,
     url: String,
+    /// The length of the text for a model or a tool.
+    size: usize,
+}
+
+#[data]
+struct Answer {
+    text: String,
 }
 
 #[agent(llm(model = "openai:bench"))]
-async fn bench(Job { operation, count, url }: Job, ctx: &Context) -> AgentResult<f64> {
+async fn bench(Job { operation, count, url, size }: Job, ctx: &Context) -> AgentResult<f64> {
+    let text = "x".repeat(size);
     let started = Instant::now();
     let fetch = async || ctx.http.get(&url).await?.error_for_status();
     if operation == "overlap" {
@@ -22,8 +30,9 @@ async fn bench(Job { operation, count, url }: Job, ctx: &Context) -> AgentResult
     for _ in 0..count {
         match operation.as_str() {
             "http" => drop(fetch().await?),
-            "llm" => drop(ctx.llm.generate("hello").await?),
-            "tool" => drop(ctx.tools.call("tool-0", json!({ "text": "hello" })).await?),
+            "llm" => drop(ctx.llm.generate(&text).await?),
+            "object" => drop(ctx.llm.generate_object::<Answer>(&text).await?),
+            "tool" => drop(ctx.tools.call("tool-0", json!({ "text": text })).await?),
             "list" => drop(ctx.tools.list().await?),
             "progress" => ctx.stream.progress("hello"),
             "stream" => {
