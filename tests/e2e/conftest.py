@@ -21,6 +21,11 @@ def probe(component):
     return harness.Probe(component("tests/guests/probe"))
 
 
+@pytest.fixture(scope="session")
+def echo(component):
+    return component("examples/echo")
+
+
 @pytest.fixture
 def server():
     """Starts scripted HTTP servers, which end with the test."""

@@ -1,4 +1,4 @@
-"""Projects from `islet new`, and `islet dev` as someone who watches it."""
+"""Projects as users make them, and `islet dev` as someone who watches it."""
 
 import json
 import os
@@ -18,6 +18,14 @@ SHARED_BUILDS = {"CARGO_TARGET_DIR": harness.TARGET / "test-projects", "CARGO_PR
 def new(folder, language):
     done = harness.islet("new", folder, "--lang", language)
     assert done.status == 0, done.stderr
+    return folder
+
+
+def write(folder, files):
+    """Content that is not text is written as JSON."""
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(content if isinstance(content, str) else json.dumps(content))
     return folder
 
 

@@ -16,12 +16,5 @@ def source(body, top="", declared="", keyword="def"):
     )
 
 
-def write(folder, files):
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return folder
-
-
 def run(agent, prompt="", *flags, **options):
     return islet("run", agent, "-", "--json", *flags, stdin=prompt, **options)

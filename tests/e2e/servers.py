@@ -120,6 +120,19 @@ def chat(text, finish_reason="stop", tokens=(3, 2), delay=0, **message):
     return Reply({"id": "c", "model": "scripted", "choices": [choice], "usage": usage}, delay=delay)
 
 
+def chat_calling(*calls):
+    """A reply in that format that calls tools, each given as its name and arguments. Ids are c0, c1 and so on."""
+    tool_calls = [
+        {
+            "id": f"c{number}",
+            "type": "function",
+            "function": {"name": name, "arguments": json.dumps(arguments)},
+        }
+        for number, (name, arguments) in enumerate(calls)
+    ]
+    return chat(None, "tool_calls", tool_calls=tool_calls)
+
+
 def chat_stream(pieces):
     """A streamed reply in that format. `pieces` may be a generator that sleeps or raises `Hangup`."""
 

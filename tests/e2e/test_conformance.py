@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 from harness import ROOT, TARGET, islet
+from projects import blocks
 
 SUITE = ROOT / "tests" / "conformance"
 GROUPS = {file.stem: json.loads(file.read_text()) for file in (SUITE / "cases").glob("*.json")}
@@ -137,8 +138,9 @@ def test_a_guest_cannot_lack_a_group_of_the_wit(tmp_path):
 
 
 def test_the_manual_has_every_step_and_group_and_its_example_is_a_case():
-    manual = (ROOT / "docs" / "conformance.md").read_text()
+    page = ROOT / "docs/conformance.md"
+    manual = page.read_text()
     steps = set(re.findall(r'"op": "(\w+)"', json.dumps(GROUPS)))
 
     assert {name for name in [*steps, *GROUPS] if f"`{name}`" not in manual} == set()
-    assert json.loads(re.search(r"```json\n(.*?)```", manual, re.DOTALL)[1]) in GROUPS["overlap"]["cases"]
+    assert json.loads(blocks(page, "json")[0]) in GROUPS["overlap"]["cases"]

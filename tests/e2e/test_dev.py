@@ -4,8 +4,8 @@ import time
 
 import pytest
 from harness import islet, wait_until
-from projects import ENTRIES, Dev, edit, new
-from python_agents import source, write
+from projects import ENTRIES, Dev, edit, new, write
+from python_agents import source
 from servers import Reply, chat
 
 

@@ -6,6 +6,7 @@ import shlex
 
 import pytest
 from harness import ROOT, TARGET, islet
+from projects import blocks
 from servers import Reply, chat, chat_stream
 
 DOCS = ROOT / "docs"
@@ -26,10 +27,6 @@ islet-sdk = {{ path = {json.dumps(str(ROOT / "guest-sdk/rust"))} }}
 
 [workspace]
 """
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
 def write_project(folder, language, source):

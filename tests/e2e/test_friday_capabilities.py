@@ -1,11 +1,10 @@
 """Models, tools and HTTP under Friday: policy first, then the daemon's dialect."""
 
 import json
-import ssl
 import threading
 
 import pytest
-import trustme
+from authority import Authority
 from friday_daemon import in_turn, mcp_text, said, structured, tool_turn
 from servers import Reply
 
@@ -245,14 +244,12 @@ def test_http_goes_direct_with_a_secret_of_the_workspace(run, server):
 
 
 def test_the_daemon_can_add_a_certificate_authority_and_a_workspace_cannot(run, server, tmp_path):
-    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("127.0.0.1").configure_cert(tls)
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    site, trust = server(Reply("hello"), tls=tls), {"SSL_CERT_FILE": str(tmp_path / "ca.pem")}
+    authority = Authority(tmp_path)
+    site = server(Reply("hello"), tls=authority.tls())
     step, flags = {"http": {"url": site.url, "retries": 0}}, ("--allow-http", site.host)
 
-    assert kinds(run(step, flags=flags, env=trust)) == [None]
-    assert kinds(run(step, flags=flags, context={"env": trust})) == ["upstream"]
+    assert kinds(run(step, flags=flags, env=authority.env)) == [None]
+    assert kinds(run(step, flags=flags, context={"env": authority.env})) == ["upstream"]
 
 
 def test_http_can_go_through_the_daemon(daemon, forward):

@@ -2,12 +2,11 @@
 
 import email.utils
 import gzip
-import ssl
 import threading
 import time
 
 import pytest
-import trustme
+from authority import Authority
 from servers import Hangup, Reply
 
 
@@ -218,16 +217,12 @@ def test_dropping_a_call_closes_its_connection(probe, server):
 
 
 def test_https_needs_a_trusted_certificate_for_the_host(probe, server, tmp_path):
-    authority = trustme.CA()
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    authority = Authority(tmp_path)
 
     def fetch(name, env):
-        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        authority.issue_cert(name).configure_cert(tls)
-        api = server(Reply("private"), tls=tls)
+        api = server(Reply("private"), tls=authority.tls(name))
         return probe.call(get(api.url, retries=0), *allow(api), env=env)
 
-    trusting = {"SSL_CERT_FILE": tmp_path / "ca.pem"}
-    assert fetch("127.0.0.1", trusting)["ok"]["body"] == "private"
+    assert fetch("127.0.0.1", authority.env)["ok"]["body"] == "private"
     assert "certificate" in fetch("127.0.0.1", {})["error"]["message"]
-    assert "certificate" in fetch("other.test", trusting)["error"]["message"]
+    assert "certificate" in fetch("other.test", authority.env)["error"]["message"]

@@ -130,8 +130,9 @@ def test_the_wheel_imports_and_has_types(tmp_path):
     [wheel] = tmp_path.glob("islet_sdk-*-py3-none-any.whl")
     zipfile.ZipFile(wheel).extractall(tmp_path / "site")
 
-    shell(f"{sys.executable} -S -c 'import islet.testing, friday_agent_sdk'", tmp_path / "site")
-    assert (tmp_path / "site/islet/py.typed").exists()
+    use = "import islet.testing, friday_agent_sdk.testing as testing; testing.make_test_context()"
+    shell(f"{sys.executable} -S -c '{use}'", tmp_path / "site")
+    assert {file.parent.name for file in tmp_path.glob("site/*/py.typed")} == {"islet", "friday_agent_sdk"}
     assert {file.name: file.read_bytes() for file in tmp_path.glob("site/*/licenses/*")} == LICENCES
 
 

@@ -1,13 +1,13 @@
 """`islet package`: what the folder holds, what it never holds, and that it works wherever it is put."""
 
 import json
-import re
 import shlex
 import shutil
 import tomllib
 
 import pytest
 from harness import ROOT, islet
+from projects import blocks
 
 VALUE = "not-for-any-file"
 
@@ -208,7 +208,7 @@ def test_another_platforms_runner_is_carried_and_explained(daemon, pack, folder,
 
 
 def test_the_manuals_examples_work(daemon, pack, folder):
-    examples = re.findall(r"```toml\n(.*?)```", (ROOT / "docs" / "friday.md").read_text(), re.DOTALL)
+    examples = blocks(ROOT / "docs/friday.md", "toml")
 
     assert pack(config="\n".join(examples)).status == 0
 

@@ -1,9 +1,10 @@
 """What each provider is sent, and what a guest gets of its reply."""
 
-import re
+import base64
 
 import pytest
 from harness import ROOT, islet
+from projects import blocks
 from scripted_provider import (
     ANTHROPIC,
     EVENT_STREAM,
@@ -376,6 +377,16 @@ def test_a_custom_base_url_needs_no_key(probe, server, provider):
     assert provider.key(api.requests[0]) == ""
 
 
+def test_a_base_url_may_hold_the_login_of_a_proxy(probe, server):
+    api = server(OPENAI.play(Turn("Fine")))
+    env = {"LOCAL_BASE_URL": f"http://ann:open%20sesame@{api.host}/v1"}
+
+    assert probe.call({"llm": {"model": "local:any", "prompt": "Hi"}}, env=env)["ok"]["text"] == "Fine"
+    assert (
+        api.requests[0].headers["Authorization"] == "Basic " + base64.b64encode(b"ann:open sesame").decode()
+    )
+
+
 def test_claude_code_is_unsupported_outside_friday(probe):
     outcome = probe.call(
         {"llm": {"model": "claude-code:sonnet", "prompt": "Hi"}}, "--allow-model", "claude-code:sonnet"
@@ -385,7 +396,7 @@ def test_claude_code_is_unsupported_outside_friday(probe):
 
 def test_the_agent_in_the_manual(server, tmp_path):
     local, source = PROVIDERS["local"], tmp_path / "ask.py"
-    source.write_text(re.search(r"```python\n(.*?)```", (ROOT / "docs/models.md").read_text(), re.S)[1])
+    source.write_text(blocks(ROOT / "docs/models.md", "python")[0])
     env = local.env(server(local.play(Turn("Paris"))))
     assert (
         islet("run", source, "Capital of France?", "--model", local.model, "--json", env=env).data == "Paris"

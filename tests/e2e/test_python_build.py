@@ -1,12 +1,9 @@
 """Building Python agents: what goes into a component, and that both forms behave alike."""
 
-import subprocess
-import sys
-import zipfile
-
 import pytest
 from harness import ROOT, islet
-from python_agents import run, source, write
+from projects import write
+from python_agents import run, source
 
 SECRET = "kept-out-of-the-component"
 
@@ -150,24 +147,3 @@ def test_a_native_wheel_is_refused_by_name(tmp_path):
 def test_a_missing_python_is_named():
     done = run(ROOT / "examples/echo-python", env={"ISLET_PYTHON": "no-such-python"})
     assert "cannot find no-such-python" in done.error["message"]
-
-
-def test_the_wheel_holds_both_typed_packages_and_imports_alone(tmp_path):
-    command = [
-        sys.executable,
-        "-m",
-        "pip",
-        "wheel",
-        "--quiet",
-        "--no-deps",
-        "-w",
-        tmp_path,
-        ROOT / "guest-sdk/python",
-    ]
-    subprocess.run(command, check=True)
-    [wheel] = tmp_path.glob("*-py3-none-any.whl")
-    assert {"islet/py.typed", "friday_agent_sdk/py.typed"} <= set(zipfile.ZipFile(wheel).namelist())
-    check = "import friday_agent_sdk.testing as testing; testing.make_test_context()"
-    subprocess.run(
-        [sys.executable, "-S", "-c", check], env={"PYTHONPATH": str(wheel)}, cwd=tmp_path, check=True
-    )

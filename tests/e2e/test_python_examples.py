@@ -1,25 +1,21 @@
 """The Python examples, and the code in docs/python.md."""
 
 import json
-import re
 import subprocess
 import sys
 
 import pytest
 from harness import ROOT
-from python_agents import run, write
-from servers import Reply, chat, chat_stream
+from projects import blocks, write
+from python_agents import run
+from servers import Reply, chat, chat_calling, chat_stream
 
 MODEL = ("--model", "openai:scripted")
 
 
-def blocks(page):
-    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-
-
 # A new block fails here until a test runs it.
-GREETER, PLANNER, LINK_CHECKER, HELPER, HELPER_TEST = blocks("docs/python.md")
-[PACKAGE_GREETER] = blocks("guest-sdk/python/README.md")
+GREETER, PLANNER, LINK_CHECKER, HELPER, HELPER_TEST = blocks(ROOT / "docs/python.md", "python")
+[PACKAGE_GREETER] = blocks(ROOT / "guest-sdk/python/README.md", "python")
 
 
 @pytest.mark.parametrize(
@@ -44,8 +40,7 @@ def test_the_manual_s_link_checker(tmp_path, server):
 
 
 def test_the_manual_s_tool_loop_and_its_test(tmp_path, server):
-    call = {"id": "1", "type": "function", "function": {"name": "add", "arguments": '{"a": 2, "b": 3}'}}
-    model = server(chat(None, "tool_calls", tool_calls=[call]), chat("5"))
+    model = server(chat_calling(("add", {"a": 2, "b": 3})), chat("5"))
     folder = write(tmp_path, {"agent.py": HELPER, "test_agent.py": HELPER_TEST})
     assert run(folder, "2 + 3?", env=model.as_openai).data == "5"
     assert model.requests[1].json["messages"][-1]["content"] == "5"

@@ -5,8 +5,9 @@ import sys
 import threading
 
 import pytest
-from python_agents import run, source, write
-from servers import Hangup, Reply, chat, chat_stream
+from projects import write
+from python_agents import run, source
+from servers import Hangup, Reply, chat, chat_calling, chat_stream
 
 MODEL = ("--model", "openai:scripted")
 
@@ -217,16 +218,8 @@ def test_a_stream_gives_pieces_and_raises_when_cut(agent, server):
 
 
 def test_the_tool_loop_uses_a_real_server(agent, server, tmp_path):
-    zones = ["UTC", "Nowhere/Land"]
-    calls = [
-        {
-            "id": zone,
-            "type": "function",
-            "function": {"name": "get_current_time", "arguments": json.dumps({"timezone": zone})},
-        }
-        for zone in zones
-    ]
-    model = server(chat(None, "tool_calls", tool_calls=calls), chat("It is late"))
+    calls = [("get_current_time", {"timezone": zone}) for zone in ("UTC", "Nowhere/Land")]
+    model = server(chat_calling(*calls), chat("It is late"))
     write(
         tmp_path,
         {"islet.toml": f'[mcp.time]\ncommand = "{sys.executable}"\nargs = ["-m", "mcp_server_time"]\n'},
@@ -243,7 +236,7 @@ def test_the_tool_loop_uses_a_real_server(agent, server, tmp_path):
         ["text", "error-text"],
         True,
     ]
-    assert [message["tool_call_id"] for message in model.requests[1].json["messages"][2:]] == zones
+    assert [message["tool_call_id"] for message in model.requests[1].json["messages"][2:]] == ["c0", "c1"]
 
 
 def test_artifacts_are_stored_and_read(agent, tmp_path):

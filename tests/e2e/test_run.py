@@ -27,11 +27,6 @@ CONTEXT = {
 
 
 @pytest.fixture
-def echo(component):
-    return component("examples/echo")
-
-
-@pytest.fixture
 def inspect(component, tmp_path):
     def run(context, *flags):
         file = tmp_path / "context.json"

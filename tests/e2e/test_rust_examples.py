@@ -3,7 +3,7 @@
 import json
 
 from harness import ROOT, islet
-from servers import Reply, chat
+from servers import Reply, chat, chat_calling
 
 EXAMPLES = ROOT / "examples"
 
@@ -69,18 +69,8 @@ def test_extract_invoice_gets_its_object_after_one_repair(server):
 
 
 def test_time_assistant_uses_the_real_server_and_its_own_function(server):
-    def call(name, **arguments):
-        return {
-            "id": name,
-            "type": "function",
-            "function": {"name": name, "arguments": json.dumps(arguments)},
-        }
-
-    convert = call("convert_time", source_timezone="UTC", time="09:00", target_timezone="Asia/Tokyo")
-    provider = server(
-        chat(None, "tool_calls", tool_calls=[convert, call("user_timezone")]), chat("It is 18:00.")
-    )
-
+    convert = {"source_timezone": "UTC", "time": "09:00", "target_timezone": "Asia/Tokyo"}
+    provider = server(chat_calling(("convert_time", convert), ("user_timezone", {})), chat("It is 18:00."))
     flags = ["--model", "openai:scripted", "--json"]
     done = islet("run", EXAMPLES / "time-assistant", "09:00 UTC in Tokyo?", *flags, env=provider.as_openai)
 

@@ -8,14 +8,15 @@ import subprocess
 import pytest
 from broker import free_port
 from harness import BINARY, ROOT, environment
+from projects import blocks
 
 
 @pytest.mark.parametrize("page", ["fleet", "durable"])
 def test_the_sessions(page, nats, serve, component, tmp_path):
     shutil.copy(component("examples/echo"), tmp_path / "echo.wasm")
-    text = (ROOT / "docs" / f"{page}.md").read_text()
-    text = text.replace("nats://127.0.0.1:4222", nats(jetstream=True).url).replace("8080", str(free_port()))
-    sessions = "".join(re.findall(r"^```console\n(.*?)^```", text, re.DOTALL | re.MULTILINE))
+    sessions = "".join(blocks(ROOT / "docs" / f"{page}.md", "console"))
+    sessions = sessions.replace("8080", str(free_port()))
+    sessions = sessions.replace("nats://127.0.0.1:4222", nats(jetstream=True).url)
     commands = [
         part.split("\n", 1)
         for part in re.split(r"^\$ ", sessions.replace("\\\n", ""), flags=re.MULTILINE)[1:]

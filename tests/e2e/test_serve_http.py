@@ -17,11 +17,6 @@ TOKEN = "a-token-of-some-length"
 FOR_EVER = {"sleep": 100_000}
 
 
-@pytest.fixture
-def echo(component):
-    return component("examples/echo")
-
-
 def raw(worker, data):
     connection = socket.create_connection(("127.0.0.1", worker.port), timeout=30)
     connection.sendall(data)

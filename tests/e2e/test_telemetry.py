@@ -8,6 +8,7 @@ from collector import TRACE, TRACEPARENT
 from harness import ROOT, islet
 from mcp_servers import call as tool
 from mcp_servers import config, misbehaving
+from projects import blocks
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 from servers import Reply, chat
 from workers import call
@@ -15,7 +16,7 @@ from workers import call
 JSON = {"ISLET_LOG_FORMAT": "json"}
 ASK = {"llm": {"messages": [{"content": "hi"}]}}
 MODEL = ("--allow-model", "openai:scripted")
-PAGE = (ROOT / "docs/telemetry.md").read_text()
+PAGE = ROOT / "docs/telemetry.md"
 
 
 def lines(log):
@@ -45,7 +46,7 @@ def test_each_line_of_a_run_is_json_with_its_ids(probe, server, collector):
     assert refusal["level"] == "warn" and "is not granted" in refusal["message"]
     assert (end["kind"], end["llm_calls"], end["prompt_tokens"], end["completion_tokens"]) == ("ok", 1, 3, 2)
     assert end["duration_ms"] > 0 and datetime.fromisoformat(end["time"]).tzinfo
-    [shown] = re.findall(r"```json\n(.*?)```", PAGE, re.DOTALL)
+    [shown] = blocks(PAGE, "json")
     assert list(json.loads(shown)) == list(end)
 
 
@@ -96,7 +97,7 @@ def test_metrics_parse_and_count_every_front(probe, serve, server, nats):
     )
     assert found["islet_run_duration_seconds_count", "probe"] == 4
     names = {re.sub("_(sum|count|bucket)$", "", name) for name, *_ in found}
-    assert names == set(re.findall(r"`(islet_\w+)`", PAGE))
+    assert names == set(re.findall(r"`(islet_\w+)`", PAGE.read_text()))
 
 
 def test_a_nats_worker_shows_metrics_without_offering_runs(probe, serve, nats):

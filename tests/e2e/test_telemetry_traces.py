@@ -2,11 +2,10 @@
 
 import json
 import signal
-import ssl
 import subprocess
 
 import pytest
-import trustme
+from authority import Authority
 from broker import free_port
 from collector import CALLER, TRACE, TRACEPARENT, Collector
 from friday_daemon import mcp_text, said
@@ -112,12 +111,10 @@ def test_a_setting_that_sends_nothing_leaves_the_run_alone(probe, collector, nam
 
 
 def test_an_https_collector_must_be_trusted(probe, tmp_path):
-    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    authority.issue_cert("127.0.0.1").configure_cert(tls)
-    secure = Collector(tls=tls)
+    authority = Authority(tmp_path)
+    secure = Collector(tls=authority.tls())
     assert "spans were lost" in probe.run([], env=secure.env).stderr and not secure.spans
-    assert probe.run([], env={**secure.env, "SSL_CERT_FILE": tmp_path / "ca.pem"}).stderr == ""
+    assert probe.run([], env={**secure.env, **authority.env}).stderr == ""
     assert secure.span(RUN)
     secure.close()
 

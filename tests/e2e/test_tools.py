@@ -8,6 +8,7 @@ import tomllib
 import pytest
 from harness import ROOT, environment, wait_until
 from mcp_servers import LIST, call, config, names, value
+from projects import blocks
 from servers import Reply
 
 TIME = {"command": "mcp-server-time", "args": ["--local-timezone", "UTC"]}
@@ -125,7 +126,7 @@ def test_allow_tool_narrows_the_tools_of_two_servers(probe, tmp_path):
 
 
 def test_the_example_in_the_manual(probe, tmp_path, on_http):
-    example = re.search(r"```toml\n(.*?)```", (ROOT / "docs" / "mcp.md").read_text(), re.DOTALL)[1]
+    example = blocks(ROOT / "docs/mcp.md", "toml")[0]
     url = tomllib.loads(example)["mcp"]["tracker"]["url"]
     (tmp_path / "islet.toml").write_text(example.replace(url, on_http.table["url"]))
 

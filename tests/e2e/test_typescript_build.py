@@ -5,20 +5,14 @@ import shutil
 
 import pytest
 from harness import CACHE, ROOT, islet, wait_until
-from servers import Reply, chat
+from projects import write
+from servers import Reply, chat, chat_calling
 
 OPTIONS = '{ id: "a", version: "1.0.0", description: "d" }'
 
 
 def agent_of(data, before="", options=OPTIONS):
     return f'import {{ agent, ok }} from "islet-sdk";\n{before}\nexport default agent({options}, () => ok({data}));\n'
-
-
-def write(folder, files):
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(content if isinstance(content, str) else json.dumps(content))
-    return folder
 
 
 def run(source, *flags, **options):
@@ -132,12 +126,7 @@ def test_release_digest_example(server):
 
 
 def test_trip_planner_example_reports_a_refused_tool_to_the_model(server, tmp_path):
-    call = {
-        "id": "c",
-        "type": "function",
-        "function": {"name": "find_place", "arguments": '{"name": "Porto"}'},
-    }
-    model = server(chat(None, "tool_calls", tool_calls=[call]), chat("I cannot look it up"))
+    model = server(chat_calling(("find_place", {"name": "Porto"})), chat("I cannot look it up"))
     # Without its islet.toml the example has no grant, so it cannot reach the real service.
     for name in ("agent.ts", "package.json"):
         shutil.copy(ROOT / "examples/trip-planner-typescript" / name, tmp_path)

@@ -1,14 +1,12 @@
 """The npm tarball, and the manual's examples against it."""
 
-import re
 import shutil
 import subprocess
 
 from harness import ROOT, islet
+from projects import blocks
 
-
-def examples_in(page):
-    return re.findall(r"^```ts\n(.*?)^```$", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+MANUAL = blocks(ROOT / "docs/typescript.md", "ts")
 
 
 def test_the_manual_compiles_and_its_tests_pass_against_the_tarball(tmp_path):
@@ -24,9 +22,7 @@ def test_the_manual_compiles_and_its_tests_pass_against_the_tarball(tmp_path):
         (tmp_path / "node_modules" / package).symlink_to(ROOT / "node_modules" / package)
     for name in ("agent.ts", "agent.test.ts"):
         shutil.copy(ROOT / "examples/release-digest-typescript" / name, tmp_path)
-    for number, code in enumerate(
-        examples_in("docs/typescript.md") + examples_in("guest-sdk/typescript/README.md")
-    ):
+    for number, code in enumerate(MANUAL + blocks(ROOT / "guest-sdk/typescript/README.md", "ts")):
         (tmp_path / f"manual{number}{'.test' if 'node:test' in code else ''}.ts").write_text(code)
 
     options = ["--strict", "--module", "nodenext", "--types", "node"]
@@ -35,5 +31,5 @@ def test_the_manual_compiles_and_its_tests_pass_against_the_tarball(tmp_path):
 
 
 def test_the_manuals_first_agent_runs(tmp_path):
-    (tmp_path / "agent.ts").write_text(examples_in("docs/typescript.md")[0])
+    (tmp_path / "agent.ts").write_text(MANUAL[0])
     assert islet("run", "agent.ts", "Ada", "--json", cwd=tmp_path).data == {"greeting": "Hello, Ada!"}

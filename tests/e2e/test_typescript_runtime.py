@@ -7,7 +7,7 @@ import threading
 
 import pytest
 from harness import ROOT, islet
-from servers import Reply, chat, chat_stream
+from servers import Reply, chat, chat_calling, chat_stream
 
 GUEST = "tests/guests/typescript"
 
@@ -202,11 +202,7 @@ def test_streaming_can_be_left_early(case, server):
 
 def test_tool_loop_over_a_function_and_a_real_server(case, server, tmp_path):
     asked = [("double", {"n": 21}), ("echo", {"message": "hi"}), ("double", {"n": "x"})]
-    calls = [
-        {"id": f"c{n}", "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
-        for n, (name, arguments) in enumerate(asked)
-    ]
-    model = server(chat(None, "tool_calls", tool_calls=calls), chat("Done"))
+    model = server(chat_calling(*asked), chat("Done"))
     config = tmp_path / "islet.toml"
     config.write_text('[mcp.everything]\ncommand = "mcp-server-everything"\nargs = ["stdio"]\n')
 

@@ -81,7 +81,7 @@ class Calls:
                 taken += 1
                 if taken == step.get("take"):
                     return None
-            return describe(stream.finish(), step)
+            return describe(await self.use(stream.finish), step)
 
     async def run_tools(self, step):
         tools = [*await self.tools(step), add]
