@@ -22,7 +22,7 @@ from islet_runtime.call import HostCall
 from islet_runtime.values import json_object, json_text, optional_text, optional_u32, text
 
 
-def _http_request(url: str, options: FetchOptions) -> Any:
+def http_request(url: str, options: FetchOptions) -> Any:
     body, headers = options.get("body"), options.get("headers")
     if isinstance(body, str):
         # As under Friday, whose daemon sends text with the default type of `fetch`.
@@ -50,7 +50,7 @@ def _http_response(handle: Any) -> HttpResponse:
 
 class HostHttp(Http):
     def _start(self, url: str, options: FetchOptions) -> Pending[HttpResponse]:
-        return HostCall(HttpError, lambda: http.start(_http_request(url, options)), _http_response)
+        return HostCall(HttpError, lambda: http.start(http_request(url, options)), _http_response)
 
 
 def _tool_reply(handle: Any) -> ToolReply:

@@ -5,6 +5,7 @@ import random
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -26,8 +27,8 @@ from islet import (
 )
 from islet._agent import Handler, call_handler
 from islet_runtime import STAGE, archive, environment, failure, loop
-from islet_runtime.capabilities import HostHttp, HostStream, HostTools
-from islet_runtime.llm import HostLlm
+from islet_runtime.capabilities import HostHttp, HostStream, HostTools, http_request
+from islet_runtime.llm import HostLlm, llm_request
 from islet_runtime.program import LoadError, Program
 from islet_runtime.values import items, json_text, optional_text, text
 
@@ -122,12 +123,23 @@ def _run(handler: Handler, schema: Any, prompt: str, ctx: AgentContext) -> Any:
     return _deliver(result)
 
 
+@dataclass
+class _Sample:
+    text: str
+    count: int
+    words: list[str]
+
+
 def rehearse() -> None:
     """Goes through the motions of a run. The interpreter rewrites code and caches on first use, and does so now."""
+    prompt = '{"text": "a", "count": 1, "words": ["b"]}'
     for _ in range(_REHEARSALS):
         random.seed()
         given = guest.Context([], "{}", "{}", guest.Session("", "", "", "", None), None, [])
-        _run(lambda prompt, _: OkResult({"prompt": [_json.loads(prompt)]}), None, '{"a": 1}', _fill(given))
+        _run(lambda text, _: OkResult({"prompt": [_json.loads(text)]}), None, prompt, _fill(given))
+        _run(lambda sample, _: OkResult(sample), _Sample, prompt, _context)
+        llm_request({"messages": [{"role": "user", "content": prompt}]})
+        http_request("", {"method": "GET"})
     _context.session = None
 
 

@@ -94,7 +94,7 @@ def _tool_choice(choice: object) -> Any:
     return _CHOICES[str(choice)]
 
 
-def _request(request: dict[str, Any]) -> Any:
+def llm_request(request: dict[str, Any]) -> Any:
     objects = {
         name: json_object(request[name], name) if name in request else None
         for name in ("output_schema", "provider_options")
@@ -149,4 +149,4 @@ class _Generation(HostCall[LlmResponse]):
 
 class HostLlm(Llm):
     def _start(self, request: dict[str, Any]) -> Pending[LlmResponse]:
-        return _Generation(LlmError, lambda: llm.start(_request(request)), _finish)
+        return _Generation(LlmError, lambda: llm.start(llm_request(request)), _finish)
