@@ -129,7 +129,8 @@ class Services:
     def job(self, operation: str, count: int = 1, size: int = 100, path: str | None = None) -> str:
         """A prompt for the guests in bench/guests. Each call carries `size` bytes."""
         url = f"http://{self.address}/{path or f'bytes/{size}'}"
-        return json.dumps({"operation": operation, "count": count, "url": url, "size": size})
+        sent = 0 if operation == "http" else size
+        return json.dumps({"operation": operation, "count": count, "url": url, "size": sent})
 
     def guest_millis(self, language: str, job: str) -> float:
         """How long the job took, by the guest's own clock."""

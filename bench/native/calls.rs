@@ -23,7 +23,8 @@ pub async fn measure(component: &Path, services: &str, size: usize, batch: u32) 
         .load(component, LoadOptions { config, ..LoadOptions::default() })
         .await?;
     let guest = async |operation: &str| {
-        let prompt = json!({ "operation": operation, "count": batch, "url": page, "size": size }).to_string();
+        let sent = if operation == "http" { 0 } else { size };
+        let prompt = json!({ "operation": operation, "count": batch, "url": page, "size": sent }).to_string();
         agent.run(RunRequest::new(prompt), RunOptions::default()).await.result?;
         Ok(())
     };
