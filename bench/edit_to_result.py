@@ -50,6 +50,7 @@ def by_command(language: str) -> dict[str, float]:
             return run(Path(scratch) / "built.wasm")
 
         run()
+        time.sleep(rig.SETTLING_SECONDS)
         timed = {"run": median_millis(entry, run)}
         with Dev(folder) as dev:
             dev.next()
