@@ -1,7 +1,7 @@
 //! One run's allowance of calls and tokens. Tokens are reserved before a call and settled after it,
 //! so that overlapping calls cannot overshoot together.
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
@@ -77,18 +77,14 @@ impl Budget {
         }
     }
 
-    fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock()
-    }
-
     /// What the run has spent if it ends now, losing the generations in flight.
     pub fn usage(&self) -> Usage {
-        let ledger = self.ledger();
+        let ledger = self.ledger.lock();
         Usage { estimated_tokens: ledger.usage.estimated_tokens + ledger.at_risk, ..ledger.usage }
     }
 
     pub fn count(&self, kind: CallKind) -> Result<(), CallError> {
-        let Ledger { usage, listings, .. } = &mut *self.ledger();
+        let Ledger { usage, listings, .. } = &mut *self.ledger.lock();
         let (count, limit, what, flag) = match kind {
             CallKind::Llm => (&mut usage.llm_calls, self.limits.max_llm_calls(), "LLM", "--max-llm-calls"),
             CallKind::Http => {
@@ -128,7 +124,7 @@ impl Budget {
     }
 
     fn try_reserve(&self, estimate: Estimate) -> Result<Option<Reservation<'_>>, CallError> {
-        let mut ledger = self.ledger();
+        let mut ledger = self.ledger.lock();
         let Usage { prompt_tokens, completion_tokens, estimated_tokens, .. } = ledger.usage;
         let limit = self.limits.max_tokens_total();
         let left = limit.saturating_sub(prompt_tokens + completion_tokens + estimated_tokens);
@@ -175,7 +171,7 @@ impl Reservation<'_> {
 impl Drop for Reservation<'_> {
     fn drop(&mut self) {
         let (reported, estimated) = self.cost;
-        let mut ledger = self.budget.ledger();
+        let mut ledger = self.budget.ledger.lock();
         ledger.reserved -= self.reserved;
         ledger.at_risk -= self.likely_prompt + u64::from(self.max_tokens);
         ledger.usage.prompt_tokens += u64::from(reported.prompt_tokens.unwrap_or(0));

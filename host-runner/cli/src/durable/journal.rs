@@ -4,7 +4,7 @@ use async_nats::Subject;
 use futures::future::BoxFuture;
 use islet_host::journal::{Entry, JournalSink};
 use islet_host::{Event, Failure, FailureKind};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 use super::log::{Kind, WriteError, Writer};
@@ -40,18 +40,14 @@ impl JournalBuffer {
         Self { pending, changed: Notify::new(), stored: watch::Sender::new(length) }
     }
 
-    fn pending(&self) -> MutexGuard<'_, Pending> {
-        self.pending.lock()
-    }
-
     /// Finds out whether another worker has taken over, which only a write can show.
     pub fn test_claim(&self) {
-        self.pending().doubts_its_claim = true;
+        self.pending.lock().doubts_its_claim = true;
         self.changed.notify_one();
     }
 
     pub fn close(&self) {
-        self.pending().is_closed = true;
+        self.pending.lock().is_closed = true;
         self.changed.notify_one();
     }
 
@@ -62,7 +58,7 @@ impl JournalBuffer {
         loop {
             self.changed.notified().await;
             let batch = {
-                let mut pending = self.pending();
+                let mut pending = self.pending.lock();
                 let emptied = Pending { length: pending.length, ..Pending::default() };
                 std::mem::replace(&mut *pending, emptied)
             };
@@ -89,7 +85,7 @@ impl JournalSink for JournalBuffer {
         if matches!(entry, Entry::End { .. }) {
             return Ok(());
         }
-        let (mut line, mut pending) = (entry.to_line()?, self.pending());
+        let (mut line, mut pending) = (entry.to_line()?, self.pending.lock());
         if pending.length + line.len() > MAX_JOURNAL_BYTES {
             return Err(Failure::new(FailureKind::Limit, "the job's journal is over the limit of 256 MiB"));
         }
@@ -103,7 +99,7 @@ impl JournalSink for JournalBuffer {
     }
 
     fn flush(&self) -> BoxFuture<'static, Result<(), Failure>> {
-        let (wanted, mut stored) = (self.pending().length, self.stored.subscribe());
+        let (wanted, mut stored) = (self.pending.lock().length, self.stored.subscribe());
         Box::pin(async move {
             let closed = |_| Failure::new(FailureKind::Host, "the job's journal is closed");
             stored.wait_for(|&length| length >= wanted).await.map(drop).map_err(closed)
