@@ -17,7 +17,9 @@ from projects import ENTRIES, shell
 # A build may first have to wait for another's lock.
 pytestmark = [pytest.mark.timeout(1800), pytest.mark.xdist_group("install")]
 
-CRATES = ("islet-sdk-macros", "islet-sdk", "islet-host", "islet-cli")
+LIBRARIES = ("islet-host", "islet-worker")
+INSTALLED = (*LIBRARIES, "islet-cli")
+CRATES = ("islet-sdk-macros", "islet-sdk", *INSTALLED)
 LICENCES = {name: (ROOT / name).read_bytes() for name in ("LICENSE-APACHE", "LICENSE-MIT")}
 
 
@@ -51,22 +53,22 @@ def install(arguments, scratch):
     flags = f"--debug --locked --root installed --config '{ROOT}/.cargo/config.toml'"
     # Cargo takes files in its git cache to be unchanging, so it would reuse an earlier test run's build of them.
     unique = 256 + uuid.uuid4().int % 1_000_000
-    for crate in ("islet-host", "islet-cli"):
+    for crate in INSTALLED:
         flags += f" --config profile.dev.package.{crate}.codegen-units={unique}"
     printed = shell(f"cargo install {flags} {arguments} 2>&1", scratch, env=env)
-    assert set(re.findall(r"Compiling (\S+)", printed)) == {"islet-host", "islet-cli"}
+    assert set(re.findall(r"Compiling (\S+)", printed)) == set(INSTALLED)
     return scratch / "installed/bin/islet"
 
 
 @pytest.fixture(scope="module")
 def crates(tmp_path_factory):
-    """The folder of each unpacked crate. Installing from them is what verifies the host and the command: alone, the
-    host has other features, and so would compile Wasmtime again."""
+    """The folder of each unpacked crate. Installing from them is what verifies the libraries and the command:
+    alone, a library has other features, and so would compile Wasmtime again."""
     scratch = tmp_path_factory.mktemp("crates")
     source, env = checkout(scratch), {"CARGO_TARGET_DIR": scratch / "target"}
     package = "cargo package --locked --package"
     shell(f"{package} islet-sdk --package islet-sdk-macros", source, env=env)
-    shell(f"{package} islet-host --package islet-cli --no-verify", source, env=env)
+    shell(f"{package} islet-host --package islet-worker --package islet-cli --no-verify", source, env=env)
     # With today's times, so that Cargo never takes an earlier build for theirs.
     shell("for crate in target/package/*.crate; do tar -xmzf $crate; done", scratch)
     shutil.rmtree(source)
@@ -77,15 +79,16 @@ def crates(tmp_path_factory):
 @pytest.fixture(scope="module")
 def from_crates(tmp_path_factory, crates):
     scratch = tmp_path_factory.mktemp("from-crates")
-    cli, host = (shutil.copytree(crates[name], scratch / name) for name in ("islet-cli", "islet-host"))
-    # The unpacked host stands in for the published one.
-    lock = cli / "Cargo.lock"
-    lock.write_text(
-        re.sub(r'(name = "islet-host"\nversion.*\n)source.*\nchecksum.*\n', r"\1", lock.read_text())
-    )
-    binary = install(f"""--path islet-cli --config 'patch.crates-io.islet-host.path="{host}"'""", scratch)
-    shutil.rmtree(cli)
-    shutil.rmtree(host)
+    copies = {name: shutil.copytree(crates[name], scratch / name) for name in INSTALLED}
+    lock, arguments = copies["islet-cli"] / "Cargo.lock", "--path islet-cli"
+    # The unpacked libraries stand in for the published ones.
+    for name in LIBRARIES:
+        published = rf'(name = "{name}"\nversion.*\n)source.*\nchecksum.*\n'
+        lock.write_text(re.sub(published, r"\1", lock.read_text()))
+        arguments += f""" --config 'patch.crates-io.{name}.path="{copies[name]}"'"""
+    binary = install(arguments, scratch)
+    for copy in copies.values():
+        shutil.rmtree(copy)
     return binary
 
 

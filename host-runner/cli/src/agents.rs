@@ -6,8 +6,8 @@ use anyhow::{Context, Result, bail, ensure};
 use islet_host::config::Config;
 use islet_host::{Agent, Host, LoadOptions};
 
-use crate::build::{self, Built, Form};
-use crate::grants::{AccessFlags, Grants};
+use crate::builders::{self, Built, Form};
+use crate::flags::{AccessFlags, Grants};
 
 /// One agent and all that it is granted.
 #[derive(Clone)]
@@ -22,7 +22,7 @@ impl AgentSpec {
     /// not, so a file that lies beside it grants nothing.
     pub fn one(path: &Path, grants: &Grants) -> Result<Self> {
         let beside_source = || {
-            build::source_folder(path).map(|folder| folder.join("islet.toml")).filter(|file| file.exists())
+            builders::source_folder(path).map(|folder| folder.join("islet.toml")).filter(|file| file.exists())
         };
         let file = grants.config.clone().or_else(beside_source);
         let mut config = file.as_deref().map(Config::read).transpose()?.unwrap_or_default();
@@ -66,24 +66,27 @@ impl AgentSpec {
             .collect()
     }
 
-    /// Builds the agent if it is source, and loads it with `options` and this config.
-    pub async fn load(&self, host: &Host, form: Form, options: LoadOptions) -> Result<Agent> {
-        self.load_built(host, self.build(form).await?, options).await
+    /// Builds the agent if it is source, and loads it with this config.
+    pub async fn load(&self, host: &Host, form: Form) -> Result<Agent> {
+        self.load_built(host, self.build(form).await?).await
     }
 
     pub async fn build(&self, form: Form) -> Result<Built> {
-        match build::source_folder(&self.path) {
+        match builders::source_folder(&self.path) {
             Some(_) => {
                 let source = self.path.clone();
-                tokio::task::spawn_blocking(move || build::build(&source, form)).await?
+                Ok(tokio::task::spawn_blocking(move || builders::build(&source, form)).await??)
             }
             None => Ok(Built { component: self.path.clone(), source: None, inputs: Vec::new() }),
         }
     }
 
-    pub async fn load_built(&self, host: &Host, built: Built, options: LoadOptions) -> Result<Agent> {
-        let options =
-            LoadOptions { config: self.config.clone(), source: built.source.map(Into::into), ..options };
+    pub async fn load_built(&self, host: &Host, built: Built) -> Result<Agent> {
+        let options = LoadOptions {
+            config: self.config.clone(),
+            source: built.source.map(Into::into),
+            ..LoadOptions::default()
+        };
         Ok(host.load(&built.component, options).await?)
     }
 }
@@ -100,7 +103,7 @@ fn listed_in(file: Config) -> Vec<AgentSpec> {
 pub async fn load_all(host: &Host, specs: &[AgentSpec], form: Form) -> Result<Vec<Agent>> {
     let mut agents: Vec<Agent> = Vec::new();
     for spec in specs {
-        let agent = spec.load(host, form, LoadOptions::default()).await?;
+        let agent = spec.load(host, form).await?;
         let id = &agent.metadata().id;
         if let Some((_, other)) = agents.iter().zip(specs).find(|(other, _)| other.metadata().id == *id) {
             bail!("{} and {} both have the id {id}", other.path.display(), spec.path.display());

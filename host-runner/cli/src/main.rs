@@ -1,33 +1,22 @@
 //! The `islet` command.
 
 mod agents;
-mod backoff;
-mod build;
-mod call;
+mod builders;
+mod commands;
 mod conform;
-mod dev;
-mod durable;
 mod embedded;
 mod environment;
 mod files;
-mod friday;
-mod grants;
-mod inspect;
-mod mcp;
-mod nats;
-mod new;
+mod flags;
 mod output;
-mod package;
-mod run;
-mod serve;
 mod signals;
 mod telemetry;
 mod terminal;
-mod trace;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use commands::{build, call, dev, friday, inspect, mcp, new, package, run, serve, trace};
 use telemetry::Role;
 
 /// Build, run and serve AI agents in a WebAssembly sandbox.

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use console::style;
 use islet_host::{Failure, FailureKind, Outcome, Success, Usage};
 
-use crate::terminal::{line, printable};
+use crate::terminal::{line, logs_json, printable};
 
 /// Writes to stdout, exactly if it is a pipe or file and escaped if it is a terminal.
 pub fn print(text: &str) -> Result<()> {
@@ -37,7 +37,7 @@ pub fn failed(error: anyhow::Error) -> Outcome {
 
 /// Says why a command failed.
 pub fn report(failure: &Failure) -> ExitCode {
-    if crate::telemetry::logs_json() {
+    if logs_json() {
         tracing::error!(kind = failure.kind.name(), "{failure}");
     } else {
         line(style("error: ").red().bold().for_stderr(), &failure.message);

@@ -17,7 +17,7 @@ use super::backends::Stage;
 use super::case::Case;
 use super::script::Script;
 use super::{Observed, pattern};
-use crate::build::Built;
+use crate::builders::Built;
 
 pub struct Direct {
     host: Host,

@@ -8,6 +8,7 @@ use async_nats::{Client, ConnectOptions, Subscriber};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use islet_host::config::{Config, HttpRoute};
+use islet_worker::broker;
 use serde_json::{Map, Value};
 
 use super::case::Case;
@@ -24,7 +25,7 @@ pub struct Friday {
 
 impl Friday {
     pub async fn connect(url: &str) -> Result<Self> {
-        let client = crate::nats::connect(url, ConnectOptions::new()).await?;
+        let client = broker::connect(url, ConnectOptions::new()).await?;
         ensure!(
             client.max_payload() == MAX_PAYLOAD,
             "the cases need a broker like Friday's; put `max_payload: {MAX_PAYLOAD}` in its config file"
@@ -41,7 +42,7 @@ impl Friday {
             None => ("FRIDAY_VALIDATE_ID", format!("agents.validate.{session}")),
         };
         let mut messages = self.client.subscribe(subject).await?;
-        ensure!(crate::nats::round_trip(&self.client).await, "the broker has gone");
+        ensure!(broker::round_trip(&self.client).await, "the broker has gone");
 
         let folder = tempfile::tempdir()?;
         let (config_file, log_file) = (folder.path().join("islet.toml"), folder.path().join("log"));
@@ -75,9 +76,9 @@ impl Friday {
             }
         };
         // The run's own timeout comes first, and says more.
-        let patience = config.limits.timeout().0.saturating_mul(2);
+        let reply_timeout = config.limits.timeout().0.saturating_mul(2);
         let facts = tokio::select! {
-            facts = tokio::time::timeout(patience, exchange) => facts.context("the bridge gave no reply").flatten(),
+            facts = tokio::time::timeout(reply_timeout, exchange) => facts.context("the bridge gave no reply").flatten(),
             crashed = crash => crashed,
         };
         let log = std::fs::read_to_string(log_file)? + &script.closed_gates();

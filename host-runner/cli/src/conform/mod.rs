@@ -22,7 +22,7 @@ use self::case::{Case, Group, Route};
 use self::direct::Direct;
 use self::friday::Friday;
 use crate::agents::AgentSpec;
-use crate::build::Form;
+use crate::builders::Form;
 use crate::output;
 
 #[derive(clap::Args)]

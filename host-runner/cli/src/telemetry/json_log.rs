@@ -52,7 +52,7 @@ impl Fields {
     }
 }
 
-pub fn warning(message: &str) -> String {
+fn warning(message: &str) -> String {
     let mut line = Fields::new_line(Level::WARN, "islet");
     line.set("message", message);
     line.into_line()
@@ -81,7 +81,7 @@ impl Layer<Registry> for JsonLog {
         if attributes.metadata().target() == STEP_SPANS {
             let mut line = Fields::of_line(attributes.metadata());
             attributes.record(&mut line);
-            stderr::write(&line.into_line());
+            stderr::write(&line.into_line(), warning);
         } else if let Some(span) = context.span(id) {
             let mut all = Fields::default();
             attributes.record(&mut all);
@@ -102,6 +102,6 @@ impl Layer<Registry> for JsonLog {
             line.set("trace_id", trace.trace_id().to_string());
             line.set("span_id", trace.span_id().to_string());
         }
-        stderr::write(&line.into_line());
+        stderr::write(&line.into_line(), warning);
     }
 }

@@ -2,14 +2,11 @@
 
 mod json_log;
 mod otlp;
-mod propagation;
 mod text_log;
 
-use std::sync::atomic::{AtomicBool, Ordering};
-
 use islet_host::TELEMETRY_SPANS;
+use islet_worker::trace_context::{self, TraceParent};
 pub use otlp::flush;
-pub use propagation::{Parent, add_trace_headers, as_client};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::Layer;
 use tracing_subscriber::filter::Targets;
@@ -17,8 +14,7 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
 use self::text_log::TextLog;
-
-static LOGS_JSON: AtomicBool = AtomicBool::new(false);
+use crate::terminal;
 
 /// What sort of process this is.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,8 +33,7 @@ pub fn start(role: Role) {
     // Libraries stay silent, since they log URLs and bodies.
     let ours = Targets::new().with_target("islet", level);
     let log = if format.as_deref() == Some("json") {
-        LOGS_JSON.store(true, Ordering::Relaxed);
-        console::set_colors_enabled_stderr(false);
+        terminal::switch_to_json();
         json_log::layer(ours).boxed()
     } else {
         let log = TextLog { names_agents: role == Role::Server };
@@ -46,7 +41,10 @@ pub fn start(role: Role) {
     };
     let subscriber = tracing_subscriber::registry().with(log);
     match otlp::start(role) {
-        Ok(Some(tracer)) => drop(subscriber.with(otlp::layer(tracer)).try_init()),
+        Ok(Some(tracer)) => {
+            let _ = subscriber.with(otlp::layer(tracer)).try_init();
+            trace_context::enable();
+        }
         Ok(None) => drop(subscriber.try_init()),
         Err(error) => {
             let _ = subscriber.try_init();
@@ -58,14 +56,9 @@ pub fn start(role: Role) {
     }
 }
 
-/// A warning as one line of the log in force, for a writer that cannot go through the log.
-pub fn warning_line(message: &str) -> String {
-    if logs_json() { json_log::warning(message) } else { format!("warning: {message}\n") }
-}
-
-/// Whether every line on stderr must be JSON.
-pub fn logs_json() -> bool {
-    LOGS_JSON.load(Ordering::Relaxed)
+/// The span that `TRACEPARENT` and `TRACESTATE` name.
+pub fn inherited_parent() -> TraceParent {
+    TraceParent::extract(|name| variable(&name.to_uppercase()))
 }
 
 fn variable(name: &str) -> Option<String> {

@@ -28,10 +28,6 @@ const DEFAULT_EXPORT_TIMEOUT_MS: u64 = 10_000;
 
 static PROVIDER: OnceLock<SdkTracerProvider> = OnceLock::new();
 
-pub fn is_on() -> bool {
-    PROVIDER.get().is_some()
-}
-
 /// The name and value of an exporter's setting. The one for traces wins over the one for all signals.
 fn setting(suffix: &str) -> Option<(String, String)> {
     let mut names = ["TRACES_", ""].into_iter().map(|signal| format!("OTEL_EXPORTER_OTLP_{signal}{suffix}"));

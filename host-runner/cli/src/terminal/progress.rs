@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use console::style;
-use islet_host::{Event, EventSink};
-use serde::Deserialize;
+use islet_host::EventSink;
 
-use super::{line, spinner};
+use super::{describe, line, spinner};
 
 /// Shows one run's events until it is dropped: the latest progress beside a spinner on a terminal, and plain lines otherwise.
 pub struct RunProgress {
@@ -37,22 +36,5 @@ impl RunProgress {
 impl Drop for RunProgress {
     fn drop(&mut self) {
         spinner::stop(None);
-    }
-}
-
-/// An event in words. The text is the guest's.
-pub fn describe(event: &Event) -> String {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Progress {
-        content: String,
-        tool_name: Option<String>,
-    }
-    match (event.kind.as_str(), serde_json::from_str(event.data.get())) {
-        ("data-tool-progress", Ok(Progress { content, tool_name: Some(tool) })) if tool != "agent" => {
-            format!("{tool}: {content}")
-        }
-        ("data-tool-progress" | "data-intent", Ok(Progress { content, .. })) => content,
-        (kind, _) => format!("{kind}: {}", event.data),
     }
 }

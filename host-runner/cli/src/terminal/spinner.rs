@@ -6,8 +6,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
 use tracing::span::Id;
 
-use super::printable;
-use crate::telemetry::logs_json;
+use super::{logs_json, printable};
 
 /// Each with the span that it shows. A run's has none.
 static SPINNERS: Mutex<Vec<(Option<Id>, ProgressBar)>> = Mutex::new(Vec::new());

@@ -7,10 +7,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::telemetry::warning_line;
-
 /// The reader may keep the process waiting for this long in each `PERIOD`.
-const PATIENCE: Duration = Duration::from_secs(2);
+const MAX_WAIT: Duration = Duration::from_secs(2);
 const PERIOD: Duration = Duration::from_secs(20);
 
 struct Backlog {
@@ -21,7 +19,8 @@ struct Backlog {
     is_mid_line: bool,
 }
 
-pub fn write(line: &str) {
+/// `warning_line` puts the notice of dropped lines in the same format as `line`.
+pub fn write(line: &str, warning_line: fn(&str) -> String) {
     static BACKLOG: Mutex<Backlog> = Mutex::new(Backlog {
         period_start: None,
         waited: Duration::ZERO,
@@ -62,7 +61,7 @@ impl Backlog {
         if self.period_start.is_none_or(|start| now - start > PERIOD) {
             (self.period_start, self.waited) = (Some(now), Duration::ZERO);
         }
-        let has_room = is_writable(stderr, PATIENCE.saturating_sub(self.waited));
+        let has_room = is_writable(stderr, MAX_WAIT.saturating_sub(self.waited));
         self.waited += now.elapsed();
         has_room
     }

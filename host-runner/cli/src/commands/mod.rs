@@ -1,0 +1,13 @@
+//! One module for each command: its arguments, and what it prints.
+
+pub mod build;
+pub mod call;
+pub mod dev;
+pub mod friday;
+pub mod inspect;
+pub mod mcp;
+pub mod new;
+pub mod package;
+pub mod run;
+pub mod serve;
+pub mod trace;
