@@ -59,6 +59,11 @@ test("a schema needs no JSON Schema, and may be asynchronous", async () => {
   assert.deepEqual(await parse('{"other": 1} {"limit": 3}', bare), { limit: 3 });
 });
 
+test("a schema may rename keys before it checks them", async () => {
+  const Renamed = z.preprocess(({ town }) => ({ city: town }), Trip);
+  assert.deepEqual(await parse('Go to {"town": "Rome"}', Renamed), { city: "Rome", days: 1 });
+});
+
 test("get and require look in config first", () => {
   const { input } = testContext({ input: { a: 1, b: 2, config: { a: null } } });
   assert.deepEqual(

@@ -34,7 +34,7 @@ class Negate:
     value: int
 
 
-TYPES = {"order": Order, "options": Options, "operation": Add | Negate}
+TYPES = {"order": Order, "options": Options, "operation": Add | Negate, "prices": dict[str, float]}
 
 
 @agent(

@@ -3,9 +3,14 @@
 import type { Context, Schema, Session } from "islet-sdk";
 import { agent, err, IsletError, ok, parseInput, sleep, timeout } from "islet-sdk";
 import { calls } from "./calls.js";
-import { Operation, Options, Order, parseSteps, type Step } from "./step.js";
+import { Operation, Options, Order, Prices, parseSteps, type Step } from "./step.js";
 
-const TYPES: Record<string, Schema> = { order: Order, options: Options, operation: Operation };
+const TYPES: Record<string, Schema> = {
+  order: Order,
+  options: Options,
+  operation: Operation,
+  prices: Prices,
+};
 let count = 0;
 
 export default agent(

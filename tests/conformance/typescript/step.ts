@@ -66,6 +66,7 @@ export function parseSteps(line: string): Step[] {
 
 export const Order = z.object({ item: z.string(), quantity: z.int() });
 export const Options = z.object({ limit: z.int().default(10), sort: z.string().default("asc") });
+export const Prices = z.record(z.string(), z.number());
 export const Operation = z.discriminatedUnion("operation", [
   z.object({ operation: z.literal("add"), a: z.int(), b: z.int() }),
   z.object({ operation: z.literal("negate"), value: z.int() }),

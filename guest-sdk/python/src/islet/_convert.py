@@ -9,6 +9,8 @@ from islet._fields import ARRAYS, MAPPINGS, TEXTUAL, UNIONS, Field, fields_of, i
 from islet._json import is_model
 
 _SCALARS = {str: "a string", int: "an integer", float: "a number", bool: "true or false", type(None): "null"}
+# What Python reads a number such as 1e999 as.
+_OVERFLOWS = (float("inf"), float("-inf"))
 
 
 class Mismatch(ValueError):
@@ -28,7 +30,9 @@ def _expected(what: str, value: object) -> Mismatch:
 
 def convert(value: Any, annotation: Any) -> Any:
     """Builds `annotation` from `value`. Unknown keys are dropped, and an unknown type takes anything."""
-    if annotation is Any or (type(value) is annotation and annotation in _SCALARS):
+    if annotation is Any or (
+        type(value) is annotation and annotation in _SCALARS and value not in _OVERFLOWS
+    ):
         return value
     annotation, _ = unwrap(annotation)
     kind, arguments = get_origin(annotation) or annotation, get_args(annotation)
@@ -97,7 +101,7 @@ def _key(key: str, annotation: Any) -> Any:
 
 
 def _scalar(value: Any, kind: type) -> Any:
-    if type(value) is kind:
+    if type(value) is kind and value not in _OVERFLOWS:
         return value
     # JSON has one kind of number, so 2 is a float and 2.0 is an integer.
     if kind is int and type(value) is float and value.is_integer():
@@ -126,7 +130,7 @@ def _choose(value: object, choices: Iterable[Any]) -> Any:
 
 
 def _first_fit(value: object, choices: tuple[Any, ...]) -> Any:
-    if type(value) in _SCALARS and type(value) in choices:
+    if type(value) in _SCALARS and type(value) in choices and value not in _OVERFLOWS:
         return value
     mismatches = []
     for choice in choices:

@@ -1,54 +1,55 @@
-"""Finds the JSON objects in a prompt, in time linear in its length."""
+"""Finds the JSON objects in a prompt. docs/capabilities/context.md has the rule, which every SDK follows."""
 
 import re
 from array import array
 from collections.abc import Iterator
 
-# A quote opens a string only where JSON allows one: after `{`, `[`, `,` or `:`, on one line, and before
-# `:`, `,`, `}` or `]`. So a stray quote in prose cannot swallow the objects after it.
-_STRING = r'\s*+"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"(?=\s*+[:,}\]])'
-_TOKEN = re.compile(rf"(\{{++)(?:{_STRING})?|(\}})|[\[,:]{_STRING}")
-_FENCE = re.compile(r"```json\s*+(?=\{)", re.IGNORECASE)
-_OPENS_LIKE_JSON = re.compile(r'\{\s*+["}]')
+_STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"(?=[,:\]} \t\r\n])'
+_OPENING = re.compile(rf"\{{(?=[ \t\r\n]*+{_STRING})")
+_ANY_BRACE = re.compile(r"\{")
+# Stopping at a backtick keeps anything before a code fence from swallowing it.
+_UNQUOTED = r'[^{}"`\\]*+'
+# Its last choice matches where the text turns into prose, so no match skips any text.
+_TO_NEXT_BRACE = re.compile(rf"{_UNQUOTED}(?:{_STRING}{_UNQUOTED})*+(?:(\{{++)|(\}})|)")
 
 
 def object_spans(text: str, *, only_json_like: bool = False) -> Iterator[str]:
-    """Each outermost balanced `{...}` from the left, and each that starts a `json` fence. Some are not JSON.
+    """The outermost balanced `{...}` spans of `text`, from the left. They may still be broken.
 
-    With `only_json_like`, braces whose content does not open as JSON does are prose, and hide nothing.
+    Typed input takes only those that open like JSON with members. Friday's `parse_input` takes any.
+
+    The time is linear. A walk that fails marks each brace that it left open, and no walk starts from a
+    marked one. A later walk can start inside one of its strings, but then has strings and the rest
+    swapped for good, so two failing walks at most cross any position.
     """
-    end = text.rfind("}") + 1
-    fenced = {fence.end() for fence in _FENCE.finditer(text, 0, end)}
-    start = text.find("{", 0, end)
-    while start >= 0:
-        bounds, resume = _scan(text, start, end, fenced, only_json_like)
-        for index in range(0, len(bounds), 2):
-            yield text[bounds[index] : bounds[index + 1]]
-        start = text.find("{", resume, end)
+    find_opening = (_OPENING if only_json_like else _ANY_BRACE).search
+    limit = text.rfind("}") + 1
+    unclosed = bytearray(limit)
+    position = 0
+    while opening := find_opening(text, position, limit):
+        start, position = opening.span()
+        if unclosed[start]:
+            position = unclosed.index(0, start)
+        elif end := _span_end(text, start, limit, unclosed):
+            position = end
+            yield text[start:end]
 
 
-def _scan(
-    text: str, position: int, end: int, fenced: set[int], only_json_like: bool
-) -> tuple["array[int]", int]:
-    """Reads from a brace to its match or else to `end`. Gives the spans' bounds, flat, and where it stopped."""
-    # Flat arrays, and one entry for each run of open braces, keep a hostile prompt cheap.
-    runs, bounds = array("l"), array("l")
-    last_fenced = -1
-    for token in _TOKEN.finditer(text, position, end):
-        if token.lastindex == 1:
-            runs.extend(token.span(1))
-        elif token.lastindex == 2:
-            stop = token.end()
-            start = runs[-1] = runs[-1] - 1
-            if start == runs[-2]:
-                del runs[-2:]
-            # A span around a fence is not JSON, and must not hide what the fence holds.
-            if start > last_fenced and (not only_json_like or _OPENS_LIKE_JSON.match(text, start)):
-                while bounds and bounds[-2] > start:
-                    del bounds[-2:]
-                bounds.extend((start, stop))
-                if start in fenced:
-                    last_fenced = start
-            if not runs:
-                return bounds, stop
-    return bounds, end
+def _span_end(text: str, start: int, limit: int, unclosed: bytearray) -> int | None:
+    """Where the span that opens at `start` ends. If it turns into prose, marks the braces still open."""
+    # One pair of bounds for each run of open braces, in a flat array, keeps a hostile prompt cheap.
+    still_open = array("l", (start, start + 1))
+    for stretch in _TO_NEXT_BRACE.finditer(text, start + 1, limit):
+        if stretch.lastindex == 1:
+            still_open.extend(stretch.span(1))
+        elif stretch.lastindex == 2:
+            still_open[-1] -= 1
+            if still_open[-1] == still_open[-2]:
+                del still_open[-2:]
+                if not still_open:
+                    return stretch.end()
+        else:
+            break
+    for first, stop in zip(still_open[::2], still_open[1::2], strict=True):
+        unclosed[first:stop] = b"\1" * (stop - first)
+    return None

@@ -1,5 +1,6 @@
 //! Structured input.
 
+mod respell;
 mod scan;
 mod typed;
 

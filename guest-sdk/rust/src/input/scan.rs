@@ -1,11 +1,20 @@
-//! Finds the JSON objects in prose.
+//! Finds the JSON objects in a prompt. `docs/capabilities/context.md` has the rule, which every SDK follows.
 
-/// The outermost balanced `{...}` spans of `text` that open like a JSON object, from left to right.
+const WHITESPACE: [char; 4] = [' ', '\t', '\r', '\n'];
+
+pub(super) struct Span<'a> {
+    pub(super) text: &'a str,
+    /// How deep its objects and arrays nest.
+    pub(super) depth: usize,
+}
+
+/// The outermost balanced `{...}` spans of `text` that open like a JSON object with members, from the
+/// left. They may still be broken.
 ///
-/// Time is linear. A scan that fails rules out every brace that it left open, and a brace that it took
-/// for part of a string starts a scan whose strings are exactly the gaps between the first one's. So no
-/// byte is read by more than two scans that fail and one that succeeds.
-pub(super) fn objects(text: &str) -> impl Iterator<Item = &str> {
+/// The time is linear. A walk that fails marks each brace that it left open, and no walk starts from a
+/// marked one. A later walk can start inside one of its strings, but then has strings and the rest
+/// swapped for good, so two failing walks at most cross any position.
+pub(super) fn object_spans(text: &str) -> impl Iterator<Item = Span<'_>> {
     let mut unclosed = Vec::new();
     let mut from = 0;
     std::iter::from_fn(move || {
@@ -16,14 +25,14 @@ pub(super) fn objects(text: &str) -> impl Iterator<Item = &str> {
                 continue;
             }
             match span_end(text.as_bytes(), start) {
-                Ok(end) => {
+                Ok((end, depth)) => {
                     from = end;
-                    return text.get(start..end);
+                    return Some(Span { text: text.get(start..end)?, depth });
                 }
-                Err(open) => {
+                Err(still_open) => {
                     unclosed.resize(text.len(), false);
-                    for at in open {
-                        if let Some(mark) = unclosed.get_mut(at) {
+                    for brace in still_open {
+                        if let Some(mark) = unclosed.get_mut(brace) {
                             *mark = true;
                         }
                     }
@@ -35,18 +44,26 @@ pub(super) fn objects(text: &str) -> impl Iterator<Item = &str> {
 
 /// Whether `text` opens like a JSON object that is not empty.
 pub(super) fn has_members(text: &str) -> bool {
-    text.strip_prefix('{').is_some_and(|rest| rest.trim_ascii_start().starts_with('"'))
+    text.strip_prefix('{').is_some_and(|rest| rest.trim_start_matches(WHITESPACE).starts_with('"'))
 }
 
-/// Where the span that opens at `start` ends, or the braces still open where it turned into prose.
-fn span_end(text: &[u8], start: usize) -> Result<usize, Vec<usize>> {
-    let mut open = Vec::new();
-    let mut at = start;
+/// Where the span that opens at `start` ends and its depth, or the braces still open where it turned into prose.
+fn span_end(text: &[u8], start: usize) -> Result<(usize, usize), Vec<usize>> {
+    let mut still_open = Vec::new();
+    let (mut at, mut arrays, mut depth) = (start, 0_usize, 0);
     while let Some(byte) = text.get(at) {
         match byte {
-            b'{' => open.push(at),
-            b'}' if open.len() == 1 => return Ok(at + 1),
-            b'}' => drop(open.pop()),
+            b'{' => {
+                still_open.push(at);
+                depth = depth.max(still_open.len() + arrays);
+            }
+            b'[' => {
+                arrays += 1;
+                depth = depth.max(still_open.len() + arrays);
+            }
+            b']' => arrays = arrays.saturating_sub(1),
+            b'}' if still_open.len() == 1 => return Ok((at + 1, depth)),
+            b'}' => drop(still_open.pop()),
             b'"' => match closing_quote(text, at) {
                 Some(end) => at = end,
                 None => break,
@@ -57,18 +74,22 @@ fn span_end(text: &[u8], start: usize) -> Result<usize, Vec<usize>> {
         }
         at += 1;
     }
-    Err(open)
+    Err(still_open)
 }
 
 /// The quote that closes the string at `start`, unless the opening one was a stray.
-fn closing_quote(text: &[u8], start: usize) -> Option<usize> {
+pub(super) fn closing_quote(text: &[u8], start: usize) -> Option<usize> {
     let mut at = start + 1;
     loop {
+        at += text.get(at..)?.iter().position(|byte| matches!(byte, b'"' | b'\\' | b'\n'))?;
         match text.get(at)? {
-            b'"' => return b",:]} \t\r\n".contains(text.get(at + 1)?).then_some(at),
-            b'\n' => return None,
-            b'\\' => at += 2,
-            _ => at += 1,
+            b'"' => {
+                let may_follow =
+                    matches!(text.get(at + 1)?, b',' | b':' | b']' | b'}' | b' ' | b'\t' | b'\r' | b'\n');
+                return may_follow.then_some(at);
+            }
+            b'\\' if text.get(at + 1) != Some(&b'\n') => at += 2,
+            _ => return None,
         }
     }
 }
@@ -82,7 +103,7 @@ mod tests {
     use super::*;
 
     fn found(text: &str) -> Vec<&str> {
-        objects(text).collect()
+        object_spans(text).map(|span| span.text).collect()
     }
 
     /// An object whose strings are full of the characters that matter to the scan.
@@ -140,7 +161,7 @@ mod tests {
         fn ruling_braces_out_changes_no_result(text in prose(ANYTHING)) {
             let (mut expected, mut from) = (Vec::new(), 0);
             for (start, _) in text.match_indices('{') {
-                if start >= from && has_members(&text[start..]) && let Ok(end) = span_end(text.as_bytes(), start) {
+                if start >= from && has_members(&text[start..]) && let Ok((end, _)) = span_end(text.as_bytes(), start) {
                     expected.push(&text[start..end]);
                     from = end;
                 }

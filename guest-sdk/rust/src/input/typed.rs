@@ -1,69 +1,110 @@
-//! Chooses the object that a typed handler is given.
+//! Chooses an agent's input. `docs/capabilities/context.md` has the rule, which every SDK follows.
 
 use std::cell::LazyCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::de::{DeserializeOwned, Deserializer, Error as _, Visitor};
 use serde_json::Value;
 
-use super::{Input, config_of, scan};
+use super::{Input, config_of, respell, scan};
 use crate::json::{self, Members};
 use crate::{Error, Result};
 
+/// The most that `serde_json` reads.
+const MAX_DEPTH: usize = 127;
+
+#[derive(Clone, Copy)]
+struct Candidate<'a> {
+    place: &'static str,
+    text: &'a str,
+    too_deep: bool,
+}
+
 pub(crate) fn find<T: DeserializeOwned + JsonSchema>(input: &Input, prompt: &str) -> Result<T> {
+    let raw = respell::lone_surrogates(input.raw().text());
+    let prompt = respell::lone_surrogates(prompt);
     let defaults = serde_json::from_str::<T>("{}").ok();
     let fields = LazyCell::new(field_names::<T>);
-    let mut nearest: Option<(usize, &str, &str)> = None;
-    for (place, text) in candidates(input, prompt) {
-        // A type that needs no field fits any object, so there the object has to name one.
-        let related = || defaults.is_none() || fields.is_empty() || likeness(text, &fields) > 0;
-        if related()
-            && let Ok(value) = serde_json::from_str(text)
+    let (mut best, mut nearest) = (0, None);
+    for candidate in candidates(&raw, &prompt) {
+        let likeness = LazyCell::new(|| likeness(candidate, &fields));
+        // Where the type needs a field, whatever fits has one, and counting them can wait.
+        if !candidate.too_deep
+            && (defaults.is_none() || *likeness > 0)
+            && let Ok(value) = serde_json::from_str(candidate.text)
         {
             return Ok(value);
         }
-        let score = likeness(text, &fields);
-        if nearest.is_none_or(|(best, ..)| score > best) {
-            nearest = Some((score, place, text));
+        if *likeness == 0 {
+            continue;
+        }
+        let respelled = if candidate.too_deep { None } else { respell::for_serde(candidate.text) };
+        if let Some(value) = respelled.as_deref().and_then(|text| serde_json::from_str(text).ok()) {
+            return Ok(value);
+        }
+        if *likeness > best {
+            (best, nearest) = (*likeness, Some((candidate, respelled)));
         }
     }
-    match (nearest, defaults) {
-        (None, Some(defaults)) => Ok(defaults),
-        (Some((0, ..)), Some(defaults)) if !fields.is_empty() => Ok(defaults),
-        (Some((_, place, text)), _) => {
-            json::decode(text, format_args!("no input fits {}: the nearest, {place},", T::schema_name()))
-        }
-        (None, None) => Err(Error::decode(format!(
-            "no input fits {}: the input and the prompt hold no JSON object with its fields ({})",
-            T::schema_name(),
-            Vec::from_iter(fields.iter().cloned()).join(", "),
+    let name = T::schema_name();
+    match nearest {
+        Some((Candidate { place, too_deep: true, .. }, _)) => Err(Error::decode(format!(
+            "no input fits {name}: the JSON of the nearest, {place}, is nested too deeply: the limit is {MAX_DEPTH} levels"
         ))),
+        Some((Candidate { place, text, .. }, respelled)) => json::decode(
+            respelled.as_deref().unwrap_or(text),
+            format_args!("no input fits {name}: the nearest, {place},"),
+        ),
+        None => defaults.ok_or_else(|| {
+            Error::decode(format!(
+                "no input fits {name}: the input and the prompt hold no JSON object with its fields ({})",
+                Vec::from_iter(fields.iter().cloned()).join(", "),
+            ))
+        }),
     }
 }
 
-/// Each object that might be the input, in order, with where it was found.
-fn candidates<'a>(input: &'a Input, prompt: &'a str) -> impl Iterator<Item = (&'static str, &'a str)> {
-    let raw = input.raw().text();
+/// Each object that might be the input, in order.
+fn candidates<'a>(raw: &'a str, prompt: &'a str) -> impl Iterator<Item = Candidate<'a>> {
+    let at = |place| move |text| Candidate { place, text, too_deep: false };
     let config = config_of(&Members::of(raw));
-    let documents = config.into_iter().flat_map(|config| Members::of(config).0);
-    let from_prompt = scan::objects(prompt).flat_map(|object| {
-        let wrapped = std::iter::once_with(|| config_of(&Members::of(object))).flatten();
-        std::iter::once(object).chain(wrapped).map(|text| ("an object in the prompt", text))
+    let from_prompt = scan::object_spans(prompt).flat_map(move |scan::Span { text, depth }| {
+        let in_prompt = at("an object in the prompt");
+        let too_deep = depth > MAX_DEPTH;
+        // Only an escape could disguise the key, and a search is far faster than a parse.
+        let may_wrap = move |text: &&str| !too_deep && (text.contains("\"config\"") || text.contains('\\'));
+        let wrapped = std::iter::once(text).filter(may_wrap).filter_map(|text| config_of(&Members::of(text)));
+        std::iter::once(Candidate { too_deep, ..in_prompt(text) }).chain(wrapped.map(in_prompt))
     });
-    (config.map(|text| ("input.config", text)).into_iter())
-        .chain(documents.map(|(_, text)| ("an object in input.config", text)))
-        .chain([("the input", raw)])
+    (config.map(at("input.config")).into_iter())
+        .chain(config.into_iter().flat_map(documents).map(at("an object in input.config")))
+        .chain([at("the input")(raw)])
         .chain(from_prompt)
-        .filter(|(_, text)| scan::has_members(text))
+        .filter(|candidate| scan::has_members(candidate.text))
 }
 
-/// How many of `fields` the object has. Broken JSON is judged by its quoted words, so that a typo in
-/// the real input is reported instead of passed over.
-fn likeness(text: &str, fields: &BTreeSet<String>) -> usize {
-    match serde_json::from_str::<Members>(text) {
-        Ok(members) => members.0.iter().filter(|(key, _)| fields.contains(key)).count(),
-        Err(_) => text.split('"').filter(|word| fields.contains(*word)).count(),
+/// The values in `config`. JavaScript lists those that are named like an array's items first, and cannot
+/// do otherwise. A repeated name has its first place and its last value.
+fn documents(config: &str) -> impl Iterator<Item = &str> {
+    let (mut places, mut ordered) = (BTreeMap::new(), BTreeMap::new());
+    for (position, (name, text)) in Members::of(config).0.into_iter().enumerate() {
+        let index = name.parse::<u32>().ok().filter(|index| index.to_string() == name).unwrap_or(u32::MAX);
+        ordered.insert((index, *places.entry(name).or_insert(position)), text);
+    }
+    ordered.into_values()
+}
+
+/// How many of `fields` it has. Broken JSON is judged by its quoted words, so that a typo is reported.
+fn likeness(candidate: Candidate<'_>, fields: &BTreeSet<String>) -> usize {
+    if fields.is_empty() {
+        return 1;
+    }
+    match serde_json::from_str::<Members>(candidate.text) {
+        Ok(members) if !candidate.too_deep => {
+            fields.iter().filter(|field| members.get(field).is_some()).count()
+        }
+        _ => fields.iter().filter(|field| candidate.text.contains(&format!("\"{field}\""))).count(),
     }
 }
 

@@ -45,6 +45,20 @@ fn big_integers_keep_their_digits() {
 }
 
 #[test]
+fn repeated_keys_and_whole_floats_are_read_at_any_depth() {
+    #[data]
+    struct Basket {
+        orders: Vec<Order>,
+    }
+    let prompt = format!(
+        r#"{{"orders": [{{"a": 1, "a": 2}}], "orders": [{{"item": "é", "item": "b", "count": {}}}, {{"item": "c", "count": 2.0}}]}}"#,
+        u128::MAX
+    );
+    let orders = Context::default().parse_input::<Basket>(&prompt).unwrap().orders;
+    assert_eq!(orders, [Order { item: "b".into(), count: u128::MAX }, Order { item: "c".into(), count: 2 }]);
+}
+
+#[test]
 fn the_error_explains_the_nearest_candidate() {
     let error = |prompt| Context::default().parse_input::<Order>(prompt).unwrap_err().to_string();
     assert!(error(r#"{"x": 1} {"item": "a", "count": "2"} {"item": "b"}"#).contains("does not fit: count: "));

@@ -6,3 +6,4 @@ mod executor;
 mod input;
 mod results;
 mod tool_loop;
+mod typed_input_cases;

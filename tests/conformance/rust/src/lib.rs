@@ -3,6 +3,7 @@
 mod calls;
 mod step;
 
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::SystemTime;
@@ -113,6 +114,7 @@ fn compute(prompt: &str, ctx: &Context, step: &Step) -> Result<Output, Failure> 
         ("parse", "order") => output(ctx.parse_input::<Order>(prompt)?)?,
         ("parse", "options") => output(ctx.parse_input::<Options>(prompt)?)?,
         ("parse", "operation") => output(ctx.parse_input::<Operation>(prompt)?)?,
+        ("parse", "prices") => output(ctx.parse_input::<BTreeMap<String, f64>>(prompt)?)?,
         ("increment", _) => output(ctx.input.require::<i128>(&step.name)? + 1)?,
         ("float", _) => Output::Float(step.text.parse()?),
         ("repeat", _) => output(step.text.repeat(step.count))?,
