@@ -11,8 +11,8 @@ from servers import Reply
 ADD = {"name": "add", "description": "Adds", "input_schema": {"type": "object", "required": ["addends"]}}
 SUBTRACT = {"name": "subtract"}
 COUNTED = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
-URL = "https://api.example.test/a"
-GRANTS = ("--allow-tool", "ok_*", "--allow-http", "api.example.test")
+URL = "https://api.example.invalid/a"
+GRANTS = ("--allow-tool", "ok_*", "--allow-http", "api.example.invalid")
 
 
 @pytest.fixture
@@ -268,11 +268,19 @@ def test_http_can_go_through_the_daemon(daemon, forward):
     assert done.data[1]["ok"] == {"status": 404, "headers": [["x-reason", "gone"]], "body": "é", "url": URL}
 
 
+def test_the_daemon_is_not_asked_for_a_name_that_resolves_to_this_machine(run):
+    done = run(
+        {"http": {"url": "http://localhost/"}}, flags=("--allow-http", "*"), config="friday.http = 'daemon'"
+    )
+    assert "--allow-private-http localhost" in done.data[0]["error"]["message"]
+    assert done.requests("http.fetch") == []
+
+
 def test_what_the_daemon_must_not_or_cannot_fetch_is_refused(daemon, forward, tmp_path):
     daemon.http = lambda _: {"status": 200, "headers": {"content-type": "image/png"}, "body": "\ufffdPNG"}
 
     done = forward(
-        {"url": "https://other.example.test/"},
+        {"url": "https://other.example.invalid/"},
         {"url": tmp_path.as_uri()},
         {"url": URL, "method": "OPTIONS"},
         {"url": URL, "method": "PUT", "body": [255]},

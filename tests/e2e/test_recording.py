@@ -125,10 +125,10 @@ def test_a_recording_saved_on_windows_replays(probe, recording, replay):
     ("damage", "cause"),
     [
         (lambda text: "", "not a recording"),
-        (lambda text: text.replace('"version":1', '"version":99'), "format 99"),
+        (lambda text: text.replace('"version":2', '"version":99'), "format 99"),
         (lambda text: text.replace('{"clock"', '{"clack"'), "line 2 is damaged"),
         (lambda text: text.replace("\n", "\r"), "CR alone"),
-        (lambda text: text.replace('"version":1', '"version":1.0'), "floating point"),
+        (lambda text: text.replace('"version":2', '"version":2.0'), "floating point"),
     ],
     ids=["empty", "newer", "damaged", "cr", "header"],
 )

@@ -31,11 +31,16 @@ def request_body(prompt, **rest):
 
 
 class Worker:
-    def __init__(self, log, *args, **options):
+    def __init__(self, log, *args, command=(harness.BINARY, "serve"), env=None, **options):
         self.log_file = log
         with log.open("w") as stderr:
-            self.process = harness.spawn(
-                "serve", *args, stdout=subprocess.PIPE, stderr=stderr, text=True, **options
+            self.process = subprocess.Popen(
+                [*command, *map(str, args)],
+                env=harness.environment(env),
+                stdout=subprocess.PIPE,
+                stderr=stderr,
+                text=True,
+                **options,
             )
 
     def await_ready(self):

@@ -89,24 +89,8 @@ pub fn indented(json: &str) -> String {
 }
 
 fn describe_usage(usage: &Usage) {
-    let parts = spent(usage);
+    let parts = usage.in_words();
     if !parts.is_empty() {
         note("usage", &parts.join(", "));
     }
-}
-
-/// Each kind of spending in words.
-pub fn spent(usage: &Usage) -> Vec<String> {
-    let tokens = [usage.prompt_tokens, usage.completion_tokens, usage.estimated_tokens];
-    let counts = [
-        (u64::from(usage.llm_calls), "LLM call"),
-        (tokens.into_iter().fold(0, u64::saturating_add), "token"),
-        (usage.http_calls.into(), "HTTP call"),
-        (usage.tool_calls.into(), "tool call"),
-    ];
-    counts.into_iter().filter(|(count, _)| *count > 0).map(|(count, what)| counted(count, what)).collect()
-}
-
-pub fn counted(count: u64, what: &str) -> String {
-    format!("{count} {what}{}", if count == 1 { "" } else { "s" })
 }

@@ -1,37 +1,32 @@
 //! One run's allowance of calls and tokens. Tokens are reserved before a call and settled after it,
 //! so that overlapping calls cannot overshoot together.
 
+use std::collections::BTreeMap;
+
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
 use crate::config::Limits;
-use crate::protocol::{CallError, CallKind, llm};
+use crate::usage::{Tokens, Usage};
+use crate::world::CallError;
 
-/// Listing tools costs the operator nothing, but each listing is a task for the host.
-const MAX_LISTINGS: u32 = 1000;
-
-/// What a run has spent.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Usage {
-    /// Generations, repairs included.
-    pub llm_calls: u32,
-    /// As providers reported.
-    pub prompt_tokens: u64,
-    /// As providers reported.
-    pub completion_tokens: u64,
-    /// Charged for generations that were cancelled or cut off, or whose provider gave no count.
-    #[serde(skip_serializing_if = "is_zero")]
-    pub estimated_tokens: u64,
-    /// HTTP calls.
-    pub http_calls: u32,
-    /// Tool calls.
-    pub tool_calls: u32,
-}
-
-fn is_zero(count: &u64) -> bool {
-    *count == 0
+/// How the calls of one capability are counted, and how many a run may make.
+#[derive(Clone, Copy)]
+pub(crate) enum Counter {
+    /// Shown in usage and metrics, and limited by `--max-NAME-calls`.
+    Reported {
+        name: &'static str,
+        /// As in "3 HTTP calls".
+        noun: &'static str,
+        count: fn(&mut Usage) -> &mut u32,
+        limit: fn(&Limits) -> u32,
+    },
+    /// For calls that cost the operator nothing. Each is still a task for the host.
+    Unreported {
+        /// As in "the run has listed its tools".
+        did: &'static str,
+        limit: u32,
+    },
 }
 
 pub(crate) struct Budget {
@@ -42,7 +37,7 @@ pub(crate) struct Budget {
 
 struct Ledger {
     usage: Usage,
-    listings: u32,
+    unreported: BTreeMap<&'static str, u32>,
     reserved: u64,
     /// What the reservations would charge if dropped now.
     at_risk: u64,
@@ -65,14 +60,14 @@ pub(crate) struct Reservation<'a> {
     likely_prompt: u64,
     pub max_tokens: u32,
     /// The tokens spent, as reported and as estimated.
-    cost: (llm::Usage, u64),
+    cost: (Tokens, u64),
 }
 
 impl Budget {
     pub fn new(limits: Limits, usage: Usage) -> Self {
         Self {
             limits,
-            ledger: Mutex::new(Ledger { usage, listings: 0, reserved: 0, at_risk: 0 }),
+            ledger: Mutex::new(Ledger { usage, unreported: BTreeMap::new(), reserved: 0, at_risk: 0 }),
             settled: Notify::new(),
         }
     }
@@ -83,30 +78,19 @@ impl Budget {
         Usage { estimated_tokens: ledger.usage.estimated_tokens + ledger.at_risk, ..ledger.usage }
     }
 
-    pub fn count(&self, kind: CallKind) -> Result<(), CallError> {
-        let Ledger { usage, listings, .. } = &mut *self.ledger.lock();
-        let (count, limit, what, flag) = match kind {
-            CallKind::Llm => (&mut usage.llm_calls, self.limits.max_llm_calls(), "LLM", "--max-llm-calls"),
-            CallKind::Http => {
-                (&mut usage.http_calls, self.limits.max_http_calls(), "HTTP", "--max-http-calls")
-            }
-            CallKind::Tool => {
-                (&mut usage.tool_calls, self.limits.max_tool_calls(), "tool", "--max-tool-calls")
-            }
-            CallKind::ToolList if *listings < MAX_LISTINGS => {
-                *listings += 1;
-                return Ok(());
-            }
-            CallKind::ToolList => {
-                return Err(CallError::OverBudget(format!(
-                    "the run has listed its tools {MAX_LISTINGS} times"
-                )));
-            }
+    pub fn count(&self, counter: Counter) -> Result<(), CallError> {
+        let Ledger { usage, unreported, .. } = &mut *self.ledger.lock();
+        let (count, limit) = match counter {
+            Counter::Reported { count, limit, .. } => (count(usage), limit(&self.limits)),
+            Counter::Unreported { did, limit } => (unreported.entry(did).or_default(), limit),
         };
         if *count >= limit {
-            return Err(CallError::OverBudget(format!(
-                "the run has made its {limit} {what} calls; raise {flag}"
-            )));
+            return Err(CallError::OverBudget(match counter {
+                Counter::Reported { name, noun, .. } => {
+                    format!("the run has made its {limit} {noun} calls; raise --max-{name}-calls")
+                }
+                Counter::Unreported { did, .. } => format!("the run has {did} {limit} times"),
+            }));
         }
         *count += 1;
         Ok(())
@@ -144,7 +128,7 @@ impl Budget {
         let if_lost = estimate.likely_prompt + u64::from(max_tokens);
         ledger.reserved += reserved;
         ledger.at_risk += if_lost;
-        let cost = (llm::Usage::default(), if_lost);
+        let cost = (Tokens::default(), if_lost);
         Ok(Some(Reservation {
             budget: self,
             reserved,
@@ -157,7 +141,7 @@ impl Budget {
 
 impl Reservation<'_> {
     /// Charges what the provider reported, and estimates for what it left out.
-    pub fn settle(mut self, reported: llm::Usage, likely_completion: u64) {
+    pub fn settle(mut self, reported: Tokens, likely_completion: u64) {
         let prompt = reported.prompt_tokens.map_or(self.likely_prompt, |_| 0);
         self.cost = (reported, prompt + reported.completion_tokens.map_or(likely_completion, |_| 0));
     }
@@ -201,7 +185,7 @@ mod tests {
             for (prompt, max_tokens, flexible, settle_now) in calls {
                 let estimate = Estimate { likely_prompt: prompt.into(), worst_prompt: u64::from(prompt) * 4, max_tokens, flexible };
                 if let Ok(Some(reservation)) = budget.try_reserve(estimate) {
-                    let spent = llm::Usage { prompt_tokens: Some(prompt), completion_tokens: Some(reservation.max_tokens) };
+                    let spent = Tokens { prompt_tokens: Some(prompt), completion_tokens: Some(reservation.max_tokens) };
                     if settle_now { reservation.settle(spent, 0) } else { in_flight.push(reservation) }
                 }
             }

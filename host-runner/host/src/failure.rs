@@ -1,5 +1,6 @@
 //! Why an agent did not load, or a run gave no data.
 
+use serde::de::value::StrDeserializer;
 use serde::{Deserialize, Serialize};
 
 /// A failed load or run. The message names the cause and, where there is one, the fix.
@@ -18,14 +19,29 @@ impl Failure {
         Self { kind, message: message.into() }
     }
 
-    /// What stops a run that is within its own limit when all runs together are not. It may succeed later.
-    pub fn worker_out_of_memory() -> Self {
-        Self::new(FailureKind::Memory, "the worker ran out of memory; raise --max-memory-total")
+    /// What stops a run that is within its own limit when all runs together are not.
+    pub(crate) fn worker_out_of_memory() -> Self {
+        Self::new(FailureKind::WorkerMemory, "the worker ran out of memory; raise --max-memory-total")
+    }
+
+    /// What unwinds the guest of a run that is suspended.
+    pub(crate) fn suspended() -> Self {
+        Self::new(FailureKind::Cancelled, "the run is suspended")
     }
 }
 
+/// Where a failure comes from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Origin {
+    Agent,
+    /// What the operator or caller gave: flags, config, input or component.
+    Setup,
+    /// The host stopped the run.
+    Host,
+}
+
 macro_rules! kinds {
-    ($($(#[$doc:meta])* $kind:ident = $name:literal, exit $status:literal;)*) => {
+    ($($(#[$doc:meta])* $kind:ident = $name:literal, $origin:ident;)*) => {
         /// The sorts of [`Failure`]. Their names appear in `--json` output, on the wire and in recordings.
         #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
         #[non_exhaustive]
@@ -39,14 +55,8 @@ macro_rules! kinds {
                 match self { $(Self::$kind => $name,)* }
             }
 
-            /// The kind with this name on the wire.
-            pub fn from_name(name: &str) -> Option<Self> {
-                match name { $($name => Some(Self::$kind),)* _ => None }
-            }
-
-            /// 1 if the agent failed, 2 for bad usage, config, input or component, and 3 if the host stopped the run.
-            pub fn exit_status(self) -> u8 {
-                match self { $(Self::$kind => $status,)* }
+            pub(crate) fn origin(self) -> Origin {
+                match self { $(Self::$kind => Origin::$origin,)* }
             }
         }
     };
@@ -54,35 +64,54 @@ macro_rules! kinds {
 
 kinds! {
     /// The agent returned `err` or raised an exception.
-    Agent = "agent", exit 1;
+    Agent = "agent", Agent;
     /// The agent panicked.
-    Panic = "panic", exit 1;
+    Panic = "panic", Agent;
     /// The agent crashed, exited or broke the contract, as by a result that is not JSON.
-    Trap = "trap", exit 1;
+    Trap = "trap", Agent;
     /// The request is malformed or too large, or a variable or secret is missing.
-    Input = "input", exit 2;
+    Input = "input", Setup;
     /// The flags or the config file are wrong.
-    Config = "config", exit 2;
+    Config = "config", Setup;
     /// The file is not an agent that this host can run.
-    Component = "component", exit 2;
+    Component = "component", Setup;
     /// No such agent or job.
-    NotFound = "not-found", exit 2;
+    NotFound = "not-found", Setup;
     /// The run passed `--timeout`.
-    Timeout = "timeout", exit 3;
+    Timeout = "timeout", Host;
     /// The run passed `--max-cpu`.
-    Cpu = "cpu", exit 3;
-    /// The run passed `--max-memory`, or its worker ran out.
-    Memory = "memory", exit 3;
+    Cpu = "cpu", Host;
+    /// The run passed `--max-memory`.
+    Memory = "memory", Host;
+    /// The worker ran out of memory, so the run may succeed later. On the wire it is `memory` too.
+    #[serde(skip_deserializing)]
+    WorkerMemory = "memory", Host;
     /// The run passed a fixed limit: stack, handles, calls, events, output or the size of its result.
-    Limit = "limit", exit 3;
+    Limit = "limit", Host;
     /// The agent asked for something other than what its journal holds.
-    Diverged = "diverged", exit 3;
+    Diverged = "diverged", Host;
     /// The worker is full. Nothing ran, so the request can be sent again.
-    Busy = "busy", exit 3;
+    Busy = "busy", Host;
     /// The run was cancelled, as by a signal or a drain that ran out of time.
-    Cancelled = "cancelled", exit 3;
+    Cancelled = "cancelled", Host;
     /// The request was sent and no answer came. It may have run.
-    OutcomeUnknown = "outcome-unknown", exit 3;
+    OutcomeUnknown = "outcome-unknown", Host;
     /// The host itself failed, as when it cannot write a journal or reach a broker.
-    Host = "host", exit 3;
+    Host = "host", Host;
+}
+
+impl FailureKind {
+    /// The kind with this name on the wire.
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::deserialize(StrDeserializer::<serde::de::value::Error>::new(name)).ok()
+    }
+
+    /// 1 if the agent failed, 2 for bad usage, config, input or component, and 3 if the host stopped the run.
+    pub fn exit_status(self) -> u8 {
+        match self.origin() {
+            Origin::Agent => 1,
+            Origin::Setup => 2,
+            Origin::Host => 3,
+        }
+    }
 }

@@ -1,15 +1,14 @@
 //! What all the agents of a process share: the engine, the compile cache and the limits on their total load.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use wasmtime::Engine;
 
-use crate::cache::Cache;
-use crate::capacity::Load;
-use crate::gateway::SharedBackoff;
-use crate::program::{Program, unloadable};
-use crate::{Agent, Capacity, Failure, Held, LoadOptions, Permit, default_cache_dir, engine};
+use crate::capacity::{Capacity, Held, Load, Permit};
+use crate::runtime::cache::{Cache, default_cache_dir};
+use crate::runtime::engine;
+use crate::{Failure, capability};
 
 /// How to set up a [`Host`]. The default suits a process that makes a few runs and exits.
 #[derive(Debug, Clone)]
@@ -32,8 +31,9 @@ pub struct Host(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
     pub engine: Engine,
+    capacity: Option<Capacity>,
     pub load: Load,
-    pub backoff: Arc<SharedBackoff>,
+    pub capabilities: capability::Shared,
     pub cache: Option<Cache>,
 }
 
@@ -45,34 +45,18 @@ impl Host {
         Ok(Self(Arc::new(Shared {
             engine,
             cache,
+            capacity: options.capacity,
             load: Load::new(options.capacity.map(engine::within_address_space)),
-            backoff: Arc::default(),
+            capabilities: capability::Shared::default(),
         })))
     }
 
-    /// Compiles a component, reads its metadata and binds it to its grants.
-    pub async fn load(&self, path: &Path, options: LoadOptions) -> Result<Agent, Failure> {
-        let source = options.source.clone();
-        let cached = self
-            .0
-            .cache
-            .as_ref()
-            .and_then(|cache| Program::from_cache(&self.0.engine, cache, path, source.as_ref()));
-        let program = match cached {
-            Some(program) => program,
-            None => {
-                let (host, file) = (self.0.clone(), path.to_owned());
-                let compile =
-                    move || Program::from_file(&host.engine, host.cache.as_ref(), &file, source.as_ref());
-                let compiled =
-                    tokio::task::spawn_blocking(compile).await.unwrap_or_else(|error| Err(error.to_string()));
-                compiled.map_err(|fault| unloadable(path, fault))?
-            }
-        };
-        Agent::bind(self.clone(), program, options).await
+    /// What it was made with.
+    pub fn capacity(&self) -> Option<Capacity> {
+        self.0.capacity
     }
 
-    /// Takes a place for one run, or fails at once as busy. [`Agent::run`] does this unless it is given a permit.
+    /// Takes a place for one run, or fails at once as busy. [`Agent::run`](crate::Agent::run) does this unless it is given a permit.
     pub fn admit(&self) -> Result<Permit, Failure> {
         self.0.load.admit()
     }

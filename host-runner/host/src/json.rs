@@ -125,6 +125,38 @@ pub(crate) mod inline_option {
     }
 }
 
+/// Serialises bytes as a string if they are UTF-8 and as `{"base64": ...}` otherwise.
+pub(crate) mod bytes {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    #[derive(Serialize, Deserialize)]
+    #[serde(untagged)]
+    enum Form {
+        Text(String),
+        Binary { base64: String },
+    }
+
+    pub fn serialize<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+        match std::str::from_utf8(bytes) {
+            Ok(text) => serializer.serialize_str(text),
+            Err(_) => Form::Binary { base64: BASE64_STANDARD.encode(bytes) }.serialize(serializer),
+        }
+    }
+
+    pub fn serialize_some<S: Serializer>(bytes: &Option<Vec<u8>>, serializer: S) -> Result<S::Ok, S::Error> {
+        serialize(bytes.as_deref().unwrap_or_default(), serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>, T: From<Vec<u8>>>(deserializer: D) -> Result<T, D::Error> {
+        match Form::deserialize(deserializer)? {
+            Form::Text(text) => Ok(text.into_bytes()),
+            Form::Binary { base64 } => BASE64_STANDARD.decode(base64).map_err(serde::de::Error::custom),
+        }
+        .map(T::from)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

@@ -12,44 +12,48 @@
 //! # }
 //! ```
 //!
-//! Each run gets a fresh instance, and each of its calls flows one way:
-//! guest, [`journal`], policy, budget, [`backend`].
+//! Each run gets a fresh instance. Each of its calls passes the [`journal`], the grants and the budget on its way
+//! to a [`backend`], which you may wrap or replace.
 
 mod agent;
 pub mod backend;
 mod budget;
-mod cache;
+mod capability;
 mod capacity;
 pub mod config;
 mod cpu;
-mod engine;
+mod env;
 mod failure;
-mod gateway;
+mod grants;
 mod host;
 pub mod journal;
 pub mod json;
-mod layout;
-mod link;
+mod net;
 mod outcome;
-mod policy;
-mod program;
+mod pipeline;
 pub mod protocol;
 mod reporter;
 mod request;
-mod run;
+mod runtime;
+mod schema;
 mod seam;
+mod secrets;
 mod text;
+mod usage;
+mod world;
 
-pub use agent::{Agent, Ask, LoadOptions, RunOptions};
-pub use budget::Usage;
-pub use cache::{CACHE_RETENTION, default_cache_dir};
+pub use agent::{Agent, LoadOptions, RunOptions};
+pub use capability::CallCount;
 pub use capacity::{Capacity, Held, Permit};
 pub use failure::{Failure, FailureKind};
+pub use grants::Ask;
 pub use host::{Host, HostOptions};
-pub use outcome::{Envelope, Outcome, Success};
-pub use policy::looks_like_credential;
+pub use outcome::{Attempt, Envelope, Outcome, Success, Suspension};
 pub use reporter::{Event, EventSink};
 pub use request::{RequestContext, RunRequest};
+pub use runtime::cache::{CACHE_RETENTION, default_cache_dir};
+pub use secrets::looks_like_credential;
+pub use usage::Usage;
 
 /// The largest request, body, reply or result, in bytes.
 pub const MAX_PAYLOAD: usize = 32 << 20;

@@ -1,11 +1,12 @@
 //! How a run ended, and the two forms that this takes on the wire.
 
 use std::borrow::Cow;
+use std::time::SystemTime;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 
-use crate::protocol::{ArtifactRef, Extras, OutlineRef};
+use crate::world::{ArtifactRef, Extras, OutlineRef};
 use crate::{Failure, FailureKind, Usage};
 
 /// How a run ended. Its serde form is the object that `islet run --json` prints.
@@ -15,6 +16,36 @@ pub struct Outcome {
     pub result: Result<Success, Failure>,
     /// What the run spent.
     pub usage: Usage,
+}
+
+/// How one attempt of a durable run ended, from [`Agent::attempt`](crate::Agent::attempt).
+#[derive(Debug, Clone)]
+pub enum Attempt {
+    /// The run is over.
+    Finished(Outcome),
+    /// The run only waits, so it has left the host. Resuming its journal goes on with it.
+    Suspended(Suspension),
+}
+
+/// What a suspended run waits for. The first of these to end is reason to resume it.
+#[derive(Debug, Clone)]
+pub struct Suspension {
+    /// The end of its sleep or timeout.
+    pub until: Option<SystemTime>,
+    /// Each call that waits for an answer, by its number, with the `wait` of its line in the journal.
+    pub waits: Vec<(u32, Box<RawValue>)>,
+    /// What the run has spent so far.
+    pub usage: Usage,
+}
+
+impl Attempt {
+    /// For a run that was given no leave to suspend.
+    pub(crate) fn into_outcome(self) -> Outcome {
+        match self {
+            Self::Finished(outcome) => outcome,
+            Self::Suspended(Suspension { usage, .. }) => Outcome { result: Err(Failure::suspended()), usage },
+        }
+    }
 }
 
 /// What a successful run gives.

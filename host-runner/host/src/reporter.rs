@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::protocol::CallError;
+use crate::world::CallError;
 use crate::{Failure, FailureKind, GUEST_LOG};
 
 const MAX_EVENTS: usize = 100_000;
@@ -26,6 +26,25 @@ pub struct Event {
     pub kind: String,
     /// Compact JSON.
     pub data: Box<RawValue>,
+}
+
+impl Event {
+    /// The event in words. The text is the guest's, so escape it for the place where it is shown.
+    pub fn describe(&self) -> String {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Progress {
+            content: String,
+            tool_name: Option<String>,
+        }
+        match (self.kind.as_str(), serde_json::from_str(self.data.get())) {
+            ("data-tool-progress", Ok(Progress { content, tool_name: Some(tool) })) if tool != "agent" => {
+                format!("{tool}: {content}")
+            }
+            ("data-tool-progress" | "data-intent", Ok(Progress { content, .. })) => content,
+            (kind, _) => format!("{kind}: {}", self.data),
+        }
+    }
 }
 
 /// Takes each event as it is sent. It must not block; a run's events are bounded, so it may queue them.

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::protocol::{Context, Session, Skill, Zone};
 use crate::text::{brief, bytes_without_bom, without_bom};
+use crate::world::{Context, Session, Skill, Zone};
 use crate::{Failure, FailureKind, MAX_PAYLOAD, json, looks_like_credential};
 
 /// What a caller asks of an agent. Nothing in it can widen a grant or a limit.

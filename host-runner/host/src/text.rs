@@ -48,3 +48,13 @@ pub(crate) fn read_at_most(path: &Path, max_bytes: u64) -> io::Result<Option<Vec
 pub(crate) fn with_plain_newlines(text: &str) -> String {
     text.replace("\r\n", "\n").replace('\r', "\n")
 }
+
+/// Such as `1 tool` or `2 tools`.
+pub(crate) fn counted(count: u64, what: &str) -> String {
+    format!("{count} {what}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Such as `5 B` or `1.50 KiB`.
+pub(crate) fn byte_count(bytes: usize) -> String {
+    format!("{:.2}", bytesize::ByteSize(bytes as u64).display().iec())
+}

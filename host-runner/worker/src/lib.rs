@@ -12,7 +12,7 @@
 //! let capacity = CapacityOptions::default().resolve()?;
 //! let host = Host::new(HostOptions { capacity: Some(capacity), ..HostOptions::default() })?;
 //! let agent = host.load("echo.wasm".as_ref(), LoadOptions::default()).await?;
-//! let worker = Worker::new(host, capacity, vec![agent])?;
+//! let worker = Worker::new(host, vec![agent])?;
 //!
 //! let address = worker.serve_http(HttpListener::bind(HttpOptions::default())?)?;
 //! println!("POST http://{address}/agents/echo/run");
@@ -43,7 +43,6 @@ mod backoff;
 pub mod broker;
 mod call;
 mod capacity;
-pub mod events;
 pub mod friday;
 pub mod http;
 pub mod jobs;

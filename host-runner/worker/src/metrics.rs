@@ -62,7 +62,7 @@ impl Metrics {
             succeeded: counter(&self.runs, "ok"),
             durations: self.durations.get_or_create_owned(&vec![("agent", id.to_owned())]),
             tokens: ["prompt", "completion", "estimated"].map(|kind| counter(&self.tokens, kind)),
-            calls: ["llm", "http", "tool"].map(|kind| counter(&self.calls, kind)),
+            calls: Usage::default().calls().map(|calls| counter(&self.calls, calls.name)).collect(),
         }
     }
 
@@ -87,7 +87,7 @@ pub struct AgentMetrics {
     succeeded: Counter,
     durations: Histogram,
     tokens: [Counter; 3],
-    calls: [Counter; 3],
+    calls: Vec<Counter>,
 }
 
 impl AgentMetrics {
@@ -112,7 +112,7 @@ impl RunTimer<'_> {
         self.failure = result.as_ref().err().map(|failure| failure.kind);
         if *usage != Usage::default() {
             let tokens = [usage.prompt_tokens, usage.completion_tokens, usage.estimated_tokens];
-            let calls = [usage.llm_calls, usage.http_calls, usage.tool_calls].map(u64::from);
+            let calls = usage.calls().map(|calls| calls.count.into());
             let spent = self.metrics.tokens.iter().zip(tokens).chain(self.metrics.calls.iter().zip(calls));
             for (counter, amount) in spent {
                 counter.inc_by(amount);

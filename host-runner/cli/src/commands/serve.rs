@@ -77,7 +77,7 @@ async fn serve(args: Args) -> Result<()> {
     let triggers = try_join_all(specs.iter().map(ReloadTriggers::new)).await?;
     let agents = agents::load_all(&host, &specs, Form::Snapshot).await?;
     let ids: Vec<_> = agents.iter().map(|agent| agent.metadata().id.clone()).collect();
-    let (worker, jobs) = (Worker::new(host, capacity, agents)?, args.jobs.options());
+    let (worker, jobs) = (Worker::new(host, agents)?, args.jobs.options());
     if jobs.is_some() {
         worker.refuse_plain_credentials()?;
     }

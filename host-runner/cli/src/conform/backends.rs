@@ -1,5 +1,6 @@
 //! The script in place of the providers, the network and the MCP servers.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -28,7 +29,12 @@ pub struct Stage(Mutex<Script>);
 
 impl Stage {
     pub fn backends(self: &Arc<Self>) -> Backends {
-        Backends { llm: Some(self.clone()), http: Some(self.clone()), tools: Some(self.clone()) }
+        Backends {
+            llm: Some(self.clone()),
+            http: Some(self.clone()),
+            tools: Some(self.clone()),
+            ..Backends::default()
+        }
     }
 
     pub fn follow(&self, script: Script) {
@@ -188,6 +194,10 @@ impl HttpBackend for Stage {
         let reply: ServerReply = serde_json::from_value(reply).map_err(broken)?;
         let body = futures::stream::iter([Ok(reply.bytes().map_err(broken)?.into())]).boxed();
         Ok(HopReply { status: reply.status, headers: header_map(reply.headers).map_err(broken)?, body })
+    }
+
+    async fn resolve(&self, _: &str) -> Result<Vec<IpAddr>, BackendError> {
+        Ok(Vec::new())
     }
 }
 

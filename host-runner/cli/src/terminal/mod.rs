@@ -8,8 +8,6 @@ use std::borrow::Cow;
 use std::fmt::Write as _;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-pub use islet_worker::events::describe;
-
 pub use self::progress::RunProgress;
 
 static LOGS_JSON: AtomicBool = AtomicBool::new(false);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use console::style;
 use islet_host::EventSink;
 
-use super::{describe, line, spinner};
+use super::{line, spinner};
 
 /// Shows one run's events until it is dropped: the latest progress beside a spinner on a terminal, and plain lines otherwise.
 pub struct RunProgress {
@@ -24,7 +24,7 @@ impl RunProgress {
     pub fn sink(&self) -> EventSink {
         let is_live = self.is_live;
         Arc::new(move |event| {
-            let text = describe(&event);
+            let text = event.describe();
             if is_live {
                 spinner::relabel(&text);
             }

@@ -1,21 +1,24 @@
 //! From a request and a journal to what the guest is given.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 
 use super::Agent;
-use crate::journal::{Entry, FORMAT_VERSION, Header, Input, Journal, Recording, Tape};
-use crate::policy::{GrantedEnv, Scrubber, looks_like_credential};
-use crate::protocol::Context;
+use crate::env::GrantedEnv;
+use crate::journal::{Cursor, Entry, FORMAT_VERSION, Header, Input, Journal, Recording};
 use crate::reporter::Reporter;
 use crate::request::{bad_input, check_input_size};
-use crate::run::RunState;
-use crate::seam::{Outlet, Seam};
+use crate::runtime::state::RunState;
+use crate::seam::{Calling, Seam};
+use crate::secrets::{Scrubber, Secrets, is_placeholder_in, looks_like_credential};
+use crate::world::Context;
 use crate::{EventSink, Failure, FailureKind, RunRequest};
 
 /// A request after policy.
 struct Granted {
     input: Input,
-    outlet: Option<Outlet>,
+    secrets: Option<Arc<Secrets>>,
     withheld: Option<Vec<String>>,
 }
 
@@ -26,17 +29,21 @@ impl Agent {
         journal: Journal,
         events: Option<EventSink>,
     ) -> Result<(Input, RunState), Failure> {
-        let (granted, tape, seed) = match journal {
+        let (granted, cursor, seed) = match journal {
             Journal::Replay(Recording { header, entries }) => {
-                let tape = Tape::with_past(started_of(&header)?, entries, None);
+                let cursor = Cursor::with_past(started_of(&header)?, entries, None);
                 let input = header.input.ok_or_else(|| {
                     bad_input("this is the journal of a durable run, which holds no prompt or context")
                 })?;
-                (Granted { input: *input, outlet: None, withheld: None }, tape, header.seed)
+                (Granted { input: *input, secrets: None, withheld: None }, cursor, header.seed)
             }
             Journal::Resume(Some(Recording { header, entries }), sink) => {
                 let started = started_of(&header)?;
-                (self.grant(request, started)?, Tape::with_past(started, entries, Some(sink)), header.seed)
+                let mut granted = self.grant(request, started)?;
+                if let Some(pinned) = header.variables {
+                    granted.input.context.env = pinned;
+                }
+                (granted, Cursor::with_past(started, entries, Some(sink)), header.seed)
             }
             fresh => {
                 // The journal keeps microseconds, and a resumed run must see the same start.
@@ -57,13 +64,17 @@ impl Agent {
                         started: started.as_microsecond(),
                         seed,
                         input,
+                        variables: None,
+                        parent: None,
                     };
                     sink.append(&Entry::IsletJournal(Box::new(header)))?;
                 }
-                (granted, Tape::new(started, sink), seed)
+                (granted, Cursor::new(started, sink), seed)
             }
         };
-        let seam = Seam::new(tape, seed, granted.outlet, Reporter::new(&self.metadata().id, events));
+        let access = granted.secrets.map(|secrets| (self.0.access.clone(), secrets));
+        let calling = Calling { metadata: Some(self.0.metadata.clone()), access };
+        let seam = Seam::new(cursor, seed, calling, Reporter::new(&self.metadata().id, events));
         let env = granted.withheld.map(|withheld| (self.0.env.clone(), withheld));
         Ok((
             granted.input,
@@ -80,12 +91,7 @@ impl Agent {
             Input { prompt: request.prompt, context: requested.into_context(variables, started)? };
         check_input_size(&input.prompt, &input.context)?;
         scrub(&mut input, &secrets.scrubber);
-        let outlet = Outlet {
-            access: self.0.access.clone(),
-            secrets,
-            worker_memory: self.0.host.0.load.memory.clone(),
-        };
-        Ok(Granted { input, outlet: Some(outlet), withheld: Some(withheld) })
+        Ok(Granted { input, secrets: Some(secrets), withheld: Some(withheld) })
     }
 }
 
@@ -101,8 +107,7 @@ fn scrub(input: &mut Input, scrubber: &Scrubber) {
     }
     let Context { env, config, input: data, output_schema, skills, .. } = &mut input.context;
     let skills = skills.iter_mut().flat_map(|skill| [&mut skill.description, &mut skill.instructions]);
-    let values =
-        env.iter_mut().map(|(_, value)| value).filter(|value| !crate::policy::is_placeholder_in(value));
+    let values = env.iter_mut().map(|(_, value)| value).filter(|value| !is_placeholder_in(value));
     values
         .chain(skills)
         .chain(output_schema)

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::{FROM_ENVIRONMENT, FridayLink, McpServer};
-use crate::protocol::DeclaredServer;
+use crate::world::DeclaredServer;
 
 /// Friday's server config.
 #[derive(Deserialize)]

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::{in_file, read_small_file};
 use crate::Failure;
-use crate::protocol::is_variable_name;
+use crate::world::is_variable_name;
 
 /// Reads `NAME=VALUE` lines, with optional `export`, quotes and `#` comments. The last of a name wins.
 pub(crate) fn read_env_file(path: &Path) -> Result<BTreeMap<String, String>, Failure> {

@@ -15,9 +15,9 @@ pub use mcp::{FROM_ENVIRONMENT, FridayLink, McpServer};
 use serde::{Deserialize, Serialize};
 pub use units::{Size, Span};
 
-pub use crate::policy::HostPattern;
-use crate::protocol::{ModelId, is_server_id, is_variable_name};
+pub use crate::net::HostPattern;
 use crate::text::{read_at_most, with_plain_newlines, without_bom};
+use crate::world::{ModelId, is_server_id, is_variable_name};
 use crate::{Failure, FailureKind};
 
 /// The grants and limits of one agent or, through `agents`, of several.

@@ -1,17 +1,19 @@
 //! The lines of a journal. This is a stored format: a change needs a new version and a migration.
+//!
+//! Every line of version 1 is a line of version 2, so one reader takes both. Version 1 has no `settings`, so a
+//! replay compares none; it calls a piece's `data` `text`; and it holds each HTTP body whole, in its reply.
 
 use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use sha2::{Digest, Sha256};
 
-use crate::policy::looks_like_credential;
-use crate::protocol::{CallError, Context, Reply, Request};
-use crate::{Event, Failure, FailureKind, Outcome, Usage};
+use crate::capability::{Answer, Reply};
+use crate::world::{CallError, Context};
+use crate::{Event, Failure, FailureKind, Outcome, Usage, json};
 
-/// The version of the journals that this release writes.
-pub const FORMAT_VERSION: u32 = 1;
+/// The version of the journals that this release writes. It reads every earlier one too.
+pub const FORMAT_VERSION: u32 = 2;
 
 /// One line. `at` is in microseconds since the run started, and `call` counts up from 0.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -20,16 +22,34 @@ pub const FORMAT_VERSION: u32 = 1;
 pub enum Entry<'a> {
     /// Always first.
     IsletJournal(Box<Header>),
-    /// The guest started a call. Credential headers in it are digests.
-    Start { at: u64, call: u32, request: Box<RawValue> },
+    /// The guest started a call.
+    Start {
+        at: u64,
+        call: u32,
+        /// Under its capability's key. Credential headers in it are digests.
+        request: Box<RawValue>,
+        /// What the agent's metadata made of the request, such as its model.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        settings: Option<Box<RawValue>>,
+        /// What the call waits for, such as a person or a child job. It is not sent before its `Answer`.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        wait: Option<Box<RawValue>>,
+    },
+    /// A call's wait ended, so it may have been sent from here on.
+    Answer { at: u64, call: u32, answer: Cow<'a, Answer> },
     /// The guest dropped a call before its outcome.
     Cancel { at: u64, call: u32 },
     /// The guest read the clock.
     Clock(u64),
     /// The guest sent a stream event.
     Event { at: u64, event: Cow<'a, Event> },
-    /// A piece of streamed text arrived.
-    Piece { at: u64, call: u32, text: Cow<'a, str> },
+    /// A piece of a streamed reply arrived.
+    Piece {
+        at: u64,
+        call: u32,
+        #[serde(alias = "text", with = "json::bytes")]
+        data: Cow<'a, [u8]>,
+    },
     /// A call succeeded.
     Reply { at: u64, call: u32, reply: Cow<'a, Reply> },
     /// A call failed or was refused.
@@ -42,7 +62,15 @@ pub enum Entry<'a> {
     },
     /// What the run has spent so far, so that budgets span attempts.
     Usage(Usage),
-    /// Last, unless the run was killed.
+    /// What one generation of a call was billed. A call may have several, and may have failed.
+    Cost(Box<Cost>),
+    /// The run left its host while it waited. If it waits for a time, that is `until`.
+    Suspend {
+        at: u64,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        until: Option<u64>,
+    },
+    /// Last, unless the run was killed or is suspended.
     End { at: u64, outcome: Cow<'a, Outcome> },
 }
 
@@ -63,6 +91,42 @@ pub struct Header {
     /// Absent from the journal of a durable run, whose variables may be the worker's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub input: Option<Box<Input>>,
+    /// The variables that a durable run began with. Later attempts get these, whatever their worker grants.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub variables: Option<Vec<(String, String)>>,
+    /// The run that called this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<Parent>,
+}
+
+/// The call of another run that started this one.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Parent {
+    /// The id of that job or run.
+    pub run: String,
+    /// The number of the call in its journal.
+    pub call: u32,
+}
+
+/// What one generation was billed. A count that is left out is 0.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Cost {
+    /// The call that made it.
+    pub call: u32,
+    /// The `provider:model` that answered.
+    pub model: String,
+    /// Cached ones included.
+    pub prompt_tokens: u64,
+    /// The part of the prompt that came from the provider's cache.
+    pub cached_tokens: u64,
+    /// Reasoning included.
+    pub completion_tokens: u64,
+    /// The part of the completion that was reasoning.
+    pub reasoning_tokens: u64,
+    /// Absent if the model has no known price.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dollars: Option<f64>,
 }
 
 /// What the guest was given.
@@ -83,20 +147,6 @@ impl Entry<'_> {
     }
 }
 
-fn unwritable(error: serde_json::Error) -> Failure {
+pub(super) fn unwritable(error: serde_json::Error) -> Failure {
     Failure::new(FailureKind::Host, format!("cannot write the journal: {error}"))
-}
-
-/// A request as the journal holds it. A digest keeps a credential out, and still shows when it changes.
-pub(super) fn journal_form(request: &Request) -> Result<Box<RawValue>, Failure> {
-    let is_credential = |(name, value): &(String, String)| looks_like_credential(name, value);
-    let mut shown = Cow::Borrowed(request);
-    if matches!(request, Request::Http(http) if http.headers.iter().any(is_credential))
-        && let Request::Http(http) = shown.to_mut()
-    {
-        for (_, value) in http.headers.iter_mut().filter(|header| is_credential(header)) {
-            *value = format!("sha256:{}", hex::encode(Sha256::digest(&value)));
-        }
-    }
-    serde_json::value::to_raw_value(&shown).map_err(unwritable)
 }

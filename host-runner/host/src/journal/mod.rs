@@ -4,18 +4,26 @@
 //! run is a series of turns: the guest starts calls, reads the clock and sends events; then it waits,
 //! and the host delivers some pieces and replies, and wakes it.
 
+mod call_form;
+mod cursor;
 mod entry;
 mod recording;
-mod tape;
+#[cfg(test)]
+mod tests;
+pub mod timeline;
+mod turns;
 
 use std::sync::Arc;
 
-pub use entry::{Entry, FORMAT_VERSION, Header, Input};
+pub(crate) use call_form::CallForm;
+pub(crate) use cursor::{Cursor, Stored};
+pub use entry::{Cost, Entry, FORMAT_VERSION, Header, Input, Parent};
 use futures::future::BoxFuture;
 pub use recording::{Recording, RecordingFile};
-pub(crate) use tape::{Item, Tape};
+pub(crate) use turns::Item;
 
 use crate::Failure;
+pub use crate::capability::Answer;
 
 /// Where a run's entries go.
 pub trait JournalSink: Send + Sync {

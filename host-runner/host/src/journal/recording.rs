@@ -82,12 +82,12 @@ fn parse_header(line: &[u8]) -> Result<Header, String> {
         format!("this is not a recording, or its first line is damaged: {cause}; make one with `islet run --record`")
     })?;
     match first.islet_journal.version {
-        FORMAT_VERSION => match serde_json::from_slice::<First<Header>>(line) {
+        1..=FORMAT_VERSION => match serde_json::from_slice::<First<Header>>(line) {
             Ok(first) => Ok(first.islet_journal),
             Err(error) => Err(format!("the first line is damaged: {}", brief(&error.to_string()))),
         },
         version => Err(format!(
-            "the recording has format {version}, and this release reads {FORMAT_VERSION}; upgrade Islet"
+            "the recording has format {version}, and this release reads 1 to {FORMAT_VERSION}; upgrade Islet"
         )),
     }
 }

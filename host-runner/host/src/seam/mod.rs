@@ -1,77 +1,51 @@
 //! The one place through which a guest observes anything: replies, refusals, the order of completions,
 //! time and randomness. Each is either read from the journal or written to it.
 
-mod live;
+mod inbox;
+mod launch;
+mod open_calls;
+#[cfg(test)]
+mod tests;
+mod wait;
 
-use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use live::Outlet;
-use live::{Attempt, Live};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha20Rng;
-use tokio_util::task::AbortOnDropHandle;
 
-use crate::capacity::Charge;
+use self::launch::{History, Launcher};
+use self::open_calls::{OpenCall, OpenCalls, State};
+pub(crate) use self::wait::Waitable;
+use crate::capability::Capability;
 use crate::cpu::CpuMeter;
-use crate::journal::{Item, Tape};
-use crate::protocol::{CallError, CallKind, Reply, Request};
+use crate::journal::{CallForm, Cursor};
+use crate::pipeline::Access;
 use crate::reporter::Reporter;
-use crate::{Event, Failure, FailureKind, Outcome, Success};
+use crate::secrets::Secrets;
+use crate::world::{CallError, Metadata};
+use crate::{Attempt, Event, Failure, FailureKind, Outcome, Success, Suspension};
 
-const MAX_OPEN_CALLS: usize = 10_000;
-/// Refused calls cost no budget, so only this ends a flood of them.
-const MAX_CALLS: u32 = 100_000;
+/// What a run makes its calls with. The default is for an agent that has yet to give its metadata.
+#[derive(Default)]
+pub(crate) struct Calling {
+    pub metadata: Option<Arc<Metadata>>,
+    /// Without it, every call that the journal does not answer is denied.
+    pub access: Option<(Arc<Access>, Arc<Secrets>)>,
+}
 
 pub(crate) struct Seam {
     pub reporter: Reporter,
-    tape: Tape,
-    live: Live,
-    calls: BTreeMap<u32, OpenCall>,
-    next_id: u32,
+    journal: Cursor,
+    metadata: Option<Arc<Metadata>>,
+    calls: OpenCalls,
+    launcher: Launcher,
+    /// Whether the calls that the journal left in flight have been launched again.
+    is_live: bool,
+    longest_wait: Duration,
+    suspension: Option<Box<Suspension>>,
     seed: [u8; 32],
     random: Option<Box<ChaCha20Rng>>,
-}
-
-struct OpenCall {
-    kind: CallKind,
-    pieces: VecDeque<(String, Option<Charge>)>,
-    has_streamed: bool,
-    state: State,
-}
-
-enum State {
-    /// Started by an earlier attempt or a recording. The request is kept in case the journal has no outcome.
-    Journalled(Box<Request>),
-    /// Dropping the handle cancels the work. There is none if the outcome was known at once.
-    Running {
-        _task: Option<AbortOnDropHandle<()>>,
-    },
-    Done {
-        outcome: Result<Reply, CallError>,
-        _held: Option<Charge>,
-    },
-}
-
-impl OpenCall {
-    fn is_done(&self) -> bool {
-        matches!(self.state, State::Done { .. })
-    }
-
-    fn is_ready(&self) -> bool {
-        self.is_done() || !self.pieces.is_empty()
-    }
-
-    fn receive(&mut self, item: Item, held: Option<Charge>) {
-        match item {
-            Item::Piece(text) => {
-                self.has_streamed = true;
-                self.pieces.push_back((text, held));
-            }
-            Item::Outcome(outcome) => self.state = State::Done { outcome, _held: held },
-        }
-    }
 }
 
 pub(crate) fn misuse(what: &str) -> Failure {
@@ -79,185 +53,109 @@ pub(crate) fn misuse(what: &str) -> Failure {
 }
 
 impl Seam {
-    /// With no outlet, every call is denied.
-    pub fn new(tape: Tape, seed: [u8; 32], outlet: Option<Outlet>, reporter: Reporter) -> Self {
-        let live = Live::new(outlet, tape.recorded_usage());
-        Self { reporter, tape, live, calls: BTreeMap::new(), next_id: 0, seed, random: None }
+    pub fn new(journal: Cursor, seed: [u8; 32], calling: Calling, reporter: Reporter) -> Self {
+        Self {
+            launcher: Launcher::new(calling.access, journal.recorded_usage()),
+            metadata: calling.metadata,
+            calls: OpenCalls::default(),
+            is_live: false,
+            longest_wait: Duration::MAX,
+            suspension: None,
+            random: None,
+            reporter,
+            journal,
+            seed,
+        }
+    }
+
+    /// Lets the run end as suspended, once it would do nothing but wait for longer than this.
+    pub fn suspend_after(&mut self, longest_wait: Duration) {
+        self.longest_wait = longest_wait;
     }
 
     pub fn cpu(&self) -> Arc<CpuMeter> {
-        self.live.cpu.clone()
+        self.launcher.cpu.clone()
     }
 
     pub fn has_made_calls(&self) -> bool {
-        self.next_id > 0
-    }
-
-    pub fn start(&mut self, request: Request) -> Result<u32, Failure> {
-        if self.calls.len() >= MAX_OPEN_CALLS {
-            return Err(Failure::new(
-                FailureKind::Limit,
-                format!("the agent holds over {MAX_OPEN_CALLS} unfinished calls"),
-            ));
-        }
-        if self.next_id >= MAX_CALLS {
-            return Err(Failure::new(
-                FailureKind::Limit,
-                format!("the agent started over {MAX_CALLS} calls"),
-            ));
-        }
-        let (id, kind) = (self.next_id, request.kind());
-        self.next_id += 1;
-        let state = if self.tape.start(id, &request)? {
-            State::Journalled(Box::new(request))
-        } else {
-            // After a crash, a start that was not stored would be taken for a call that was never sent.
-            let stored = if request.is_repeatable() { None } else { self.tape.flush() };
-            let task = self.live.launch(id, request, Attempt::First { stored }, &mut self.reporter);
-            self.tape.usage(|| self.live.usage())?;
-            State::Running { _task: task }
-        };
-        self.calls.insert(id, OpenCall { kind, pieces: VecDeque::new(), has_streamed: false, state });
-        Ok(id)
+        self.calls.has_had_any()
     }
 
     /// Whether `id` is the one open call, and is really being made.
     pub fn is_making_only(&self, id: u32) -> bool {
-        self.calls.len() == 1
-            && matches!(self.calls.get(&id), Some(OpenCall { state: State::Running { _task: Some(_) }, .. }))
+        self.calls.is_making_only(id)
+    }
+
+    pub fn start<C: Capability>(&mut self, request: C::Request) -> Result<u32, Failure> {
+        let id = self.calls.next_id()?;
+        let form = self.journal.has_journal().then(|| CallForm::of::<C>(&request, self.metadata.as_deref()));
+        let form = form.transpose()?;
+        let recorded = form.as_ref().map(|form| self.journal.recorded_start(id, form)).transpose()?.flatten();
+        let state = match recorded {
+            Some(started) => {
+                let history = if started.waits { History::Waiting } else { History::MaybeSent(None) };
+                State::journalled::<C>(history, request)
+            }
+            None => self.start_live::<C>(id, request, form)?,
+        };
+        self.calls.insert(id, OpenCall::new(C::KEY, state));
+        Ok(id)
+    }
+
+    fn start_live<C: Capability>(
+        &mut self,
+        id: u32,
+        request: C::Request,
+        form: Option<CallForm>,
+    ) -> Result<State, Failure> {
+        let is_repeatable = C::is_repeatable(&request);
+        let admitted = self.launcher.admit::<C>(request, History::New);
+        if let Some(form) = form {
+            self.journal.start(id, form, admitted.as_ref().ok().and_then(|call| call.waits_for()))?;
+        }
+        // After a crash, a start that was not stored would be taken for a call that was never sent.
+        let stored = (!is_repeatable).then(|| self.journal.stored());
+        let running = self.launcher.launch(id, admitted, stored, &mut self.reporter);
+        self.journal.usage(|| self.launcher.usage())?;
+        Ok(State::Running(running))
     }
 
     pub fn cancel(&mut self, id: u32) -> Result<(), Failure> {
-        let was_running = self.calls.remove(&id).is_some_and(|call| !call.is_done());
-        self.live.sweep(|id| self.calls.contains_key(&id));
-        if was_running { self.tape.cancel(id) } else { Ok(()) }
+        let was_running = self.calls.remove(id).is_some_and(|call| !call.is_done());
+        self.launcher.sweep(|id| self.calls.contains(id));
+        if was_running { self.journal.cancel(id) } else { Ok(()) }
     }
 
-    /// The positions in `ids` of the calls that are ready, or none once `timeout` has passed.
-    pub async fn wait(&mut self, ids: &[u32], timeout: Option<Duration>) -> Result<Vec<u32>, Failure> {
-        if ids.is_empty() && timeout.is_none() {
-            return Err(misuse("it waits for no calls and with no timeout, so nothing could wake it"));
-        }
-        let deadline = timeout.map(|timeout| self.tape.after(timeout));
-        let mut timed_out = false;
-        loop {
-            let is_ready = |id: &u32| self.calls.get(id).is_some_and(OpenCall::is_ready);
-            let ready: Vec<u32> =
-                (0..).zip(ids).filter(|(_, id)| is_ready(id)).map(|(position, _)| position).collect();
-            if timed_out || !ready.is_empty() {
-                return Ok(ready);
-            }
-            timed_out = self.advance(deadline).await?;
-        }
+    /// Gives `None` once the stream is over.
+    pub async fn next_piece<C: Capability>(&mut self, id: u32) -> Result<Option<Vec<u8>>, Failure> {
+        Ok(self.wait_for_call(id, C::KEY, OpenCall::is_ready).await?.take_pieces().next())
     }
 
-    pub async fn next_piece(&mut self, id: u32) -> Result<Option<String>, Failure> {
-        let call = self.advance_until(id, CallKind::Llm, OpenCall::is_ready).await?;
-        Ok(call.pieces.pop_front().map(|(text, _)| text))
-    }
-
-    pub fn arrived_pieces(&mut self, id: u32) -> Result<Vec<String>, Failure> {
-        Ok(self.call_of(id, CallKind::Llm)?.pieces.drain(..).map(|(text, _)| text).collect())
-    }
-
-    pub async fn finish(&mut self, id: u32, kind: CallKind) -> Result<Result<Reply, CallError>, Failure> {
-        self.advance_until(id, kind, OpenCall::is_done).await?;
-        match self.calls.remove(&id).map(|call| call.state) {
-            Some(State::Done { outcome, .. }) => Ok(outcome),
-            _ => Err(misuse("it finished a call twice")),
-        }
-    }
-
-    async fn advance_until(
+    pub fn arrived_pieces<C: Capability>(
         &mut self,
         id: u32,
-        kind: CallKind,
-        reached: fn(&OpenCall) -> bool,
-    ) -> Result<&mut OpenCall, Failure> {
-        while !reached(self.call_of(id, kind)?) {
-            self.advance(None).await?;
-        }
-        self.call_of(id, kind)
+    ) -> Result<impl Iterator<Item = Vec<u8>>, Failure> {
+        Ok(self.calls.of_capability(id, C::KEY)?.take_pieces())
     }
 
-    fn call_of(&mut self, id: u32, kind: CallKind) -> Result<&mut OpenCall, Failure> {
-        let call = self.calls.get_mut(&id).filter(|call| call.kind == kind);
-        call.ok_or_else(|| misuse("it passed a call to a capability that did not start it"))
-    }
-
-    /// Sleeps until the guest's clock reads `deadline`, in nanoseconds since 1970.
-    pub async fn sleep_until(&mut self, deadline: u64) -> Result<(), Failure> {
-        let deadline = deadline.saturating_sub(self.start_nanos()).div_ceil(1000);
-        while !self.advance(Some(deadline)).await? {}
-        Ok(())
-    }
-
-    /// Ends a turn: blocks until something arrives or the deadline passes, and says whether it passed.
-    async fn advance(&mut self, deadline: Option<u64>) -> Result<bool, Failure> {
-        let timed_out = match self.tape.recorded_wake()? {
-            Some(wake) => {
-                for (id, item) in wake.items {
-                    self.calls.entry(id).and_modify(|call| call.receive(item, None));
-                }
-                wake.timed_out
-            }
-            None => self.advance_live(deadline).await?,
-        };
-        if let Some(deadline) = deadline.filter(|_| timed_out) {
-            self.tape.reached(deadline);
-        }
-        Ok(timed_out && deadline.is_some())
-    }
-
-    async fn advance_live(&mut self, deadline: Option<u64>) -> Result<bool, Failure> {
-        if self.live.take_first_turn() {
-            self.resume_calls_in_flight();
-            self.tape.usage(|| self.live.usage())?;
-        }
-        let deliveries = self.live.receive(deadline.map(|deadline| self.tape.time_until(deadline))).await;
-        for delivery in deliveries {
-            let Some(call) = self.calls.get_mut(&delivery.call) else { continue };
-            if let Item::Outcome(Err(error)) = &delivery.item {
-                self.reporter.failed_call(error);
-            }
-            self.tape.deliver(delivery.call, &delivery.item)?;
-            call.receive(delivery.item, delivery.held);
-        }
-        // A steady stream of deliveries must not put off the deadline.
-        let timed_out = deadline.is_some_and(|deadline| self.tape.time_until(deadline).is_zero());
-        self.tape.usage(|| self.live.usage())?;
-        self.tape.wake(timed_out)?;
-        if let Some(stored) = self.tape.flush() {
-            stored.await?;
-        }
-        Ok(timed_out)
-    }
-
-    fn resume_calls_in_flight(&mut self) {
-        let unanswered = self.calls.iter_mut().filter(|(_, call)| matches!(call.state, State::Journalled(_)));
-        for (&id, call) in unanswered {
-            if let State::Journalled(request) =
-                std::mem::replace(&mut call.state, State::Running { _task: None })
-            {
-                let attempt = match (call.has_streamed, request.is_repeatable()) {
-                    (true, _) => Attempt::HalfRead,
-                    // Counted at once, so that the count is in the journal before the next crash.
-                    (false, true) => Attempt::First { stored: None },
-                    (false, false) => Attempt::AfterCrash,
-                };
-                call.state =
-                    State::Running { _task: self.live.launch(id, *request, attempt, &mut self.reporter) };
-            }
+    pub async fn finish<C: Capability>(&mut self, id: u32) -> Result<Result<C::Reply, CallError>, Failure> {
+        self.wait_for_call(id, C::KEY, OpenCall::is_done).await?;
+        let outcome = self.calls.remove(id).and_then(OpenCall::into_outcome);
+        let mismatched =
+            || Failure::new(FailureKind::Diverged, "the journal holds a reply of another kind than its call");
+        match outcome.ok_or_else(|| misuse("it finished a call twice"))? {
+            Ok(reply) => C::unwrap(reply).map(Ok).ok_or_else(mismatched),
+            Err(error) => Ok(Err(error)),
         }
     }
 
     fn start_nanos(&self) -> u64 {
-        u64::try_from(self.tape.started().as_nanosecond()).unwrap_or(0)
+        u64::try_from(self.journal.started().as_nanosecond()).unwrap_or(0)
     }
 
     /// Nanoseconds since 1970. It never goes back, so it serves as the monotonic clock too.
     pub fn now(&mut self) -> Result<u64, Failure> {
-        Ok(self.tape.read_clock()?.saturating_mul(1000).saturating_add(self.start_nanos()))
+        Ok(self.journal.read_clock()?.saturating_mul(1000).saturating_add(self.start_nanos()))
     }
 
     pub fn fill_random(&mut self, bytes: &mut [u8]) {
@@ -266,16 +164,21 @@ impl Seam {
 
     pub fn emit(&mut self, event: Event) -> Result<(), Failure> {
         self.reporter.count_event(&event)?;
-        if self.tape.event(&event)? {
+        if self.journal.event(&event)? {
             self.reporter.send(event);
         }
         Ok(())
     }
 
-    /// Cancels what is still in flight, and closes the journal.
-    pub async fn end(mut self, result: Result<Success, Failure>) -> Outcome {
-        self.calls.clear();
+    /// Cancels what is still in flight and, unless the run is suspended, closes the journal.
+    pub async fn end(mut self, result: Result<Success, Failure>) -> Attempt {
+        self.calls = OpenCalls::default();
         self.reporter.flush_output();
-        self.tape.end(Outcome { result, usage: self.live.usage() }).await
+        match self.suspension {
+            Some(suspension) => Attempt::Suspended(*suspension),
+            None => {
+                Attempt::Finished(self.journal.end(Outcome { result, usage: self.launcher.usage() }).await)
+            }
+        }
     }
 }

@@ -59,7 +59,7 @@ pub(super) fn load_options_for(mut config: Config, daemon: Daemon) -> LoadOption
     config.limits.timeout.get_or_insert(Span::OFF);
     let daemon = Arc::new(daemon);
     let http = (config.friday.http == HttpRoute::Daemon).then(|| daemon.clone() as Arc<dyn HttpBackend>);
-    let backends = Backends { llm: Some(daemon.clone()), tools: Some(daemon), http };
+    let backends = Backends { llm: Some(daemon.clone()), tools: Some(daemon), http, ..Backends::default() };
     LoadOptions { config, backends, shared_env: true, ..LoadOptions::default() }
 }
 

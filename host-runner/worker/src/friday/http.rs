@@ -1,6 +1,7 @@
 //! HTTP through the daemon, for `[friday] http = "daemon"`. It carries only text and follows every redirect.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use async_trait::async_trait;
 use futures::StreamExt;
@@ -8,6 +9,7 @@ use hyper::header::{CONTENT_TYPE, COOKIE, HeaderName, HeaderValue};
 use islet_host::backend::{BackendError, HeaderMap, Hop, HopReply, HttpBackend};
 use islet_host::protocol::CallError;
 use serde::{Deserialize, Serialize};
+use tokio::net::lookup_host;
 
 use super::daemon::{Daemon, DaemonError};
 
@@ -86,5 +88,12 @@ impl HttpBackend for Daemon {
         };
         let headers = headers.into_iter().filter_map(header).collect();
         Ok(HopReply { status, headers, body: futures::stream::iter([Ok(body.into())]).boxed() })
+    }
+
+    /// The daemon is on this machine, so it finds the same addresses. A name that has none here is left to the
+    /// daemon, which may have a proxy. RFC 6761 says that none under `.invalid` is worth a lookup.
+    async fn resolve(&self, name: &str) -> Result<Vec<IpAddr>, BackendError> {
+        let found = if name.ends_with(".invalid") { None } else { lookup_host((name, 0)).await.ok() };
+        Ok(found.into_iter().flatten().map(|found| found.ip()).collect())
     }
 }

@@ -212,7 +212,7 @@ async fn conclude(mut writer: Writer, outcome: Outcome) -> Result<TicketAction, 
                 Duration::ZERO
             }))
         }
-        Err(failure) if *failure == Failure::worker_out_of_memory() => {
+        Err(failure) if failure.kind == FailureKind::WorkerMemory => {
             writer.append(RecordKind::Release, Bytes::new()).await?;
             Err(failure.clone().into())
         }

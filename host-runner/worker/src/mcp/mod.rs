@@ -18,7 +18,6 @@ use tokio::sync::mpsc;
 
 use self::tool::AgentTool;
 use crate::agents::refuse_duplicate_ids;
-use crate::events::describe;
 use crate::trace_context::TraceParent;
 
 /// Offers each agent as a tool to one client, such as on stdin and stdout, until the client closes `input`.
@@ -102,7 +101,7 @@ async fn call_with_progress(
         while let Some(event) = events.recv().await.flatten() {
             count += 1.0;
             let progress =
-                ProgressNotificationParam::new(token.clone(), count).with_message(describe(&event));
+                ProgressNotificationParam::new(token.clone(), count).with_message(event.describe());
             if context.peer.notify_progress(progress).await.is_err() {
                 break;
             }

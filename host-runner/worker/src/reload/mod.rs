@@ -2,15 +2,15 @@
 //!
 //! ```no_run
 //! use islet_host::backend::Backends;
-//! use islet_host::{Capacity, Failure, Host, LoadOptions};
+//! use islet_host::{Failure, Host, LoadOptions};
 //! use islet_worker::Worker;
 //! use islet_worker::reload::Reloader;
 //!
-//! # async fn example(host: Host, capacity: Capacity, backends: Backends) -> Result<(), Failure> {
+//! # async fn example(host: Host, backends: Backends) -> Result<(), Failure> {
 //! let options = LoadOptions { backends, ..LoadOptions::default() };
 //! let mut reloader = Reloader::new("echo.wasm", options.clone()).await;
 //! let agent = host.load("echo.wasm".as_ref(), options).await?;
-//! let worker = Worker::new(host, capacity, vec![agent])?;
+//! let worker = Worker::new(host, vec![agent])?;
 //!
 //! tokio::spawn(async move {
 //!     loop {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use islet_host::config::Span;
-use islet_host::{Agent, Capacity, Failure, FailureKind, Host};
+use islet_host::{Agent, Failure, FailureKind, Host};
 use tokio::time::timeout;
 
 pub use self::served::ServedAgent;
@@ -31,11 +31,13 @@ pub struct Worker {
 }
 
 impl Worker {
-    /// `host` must be the one that loaded `agents`, and `capacity` the one that it was made with.
+    /// `host` must be the one that loaded `agents`, and must have been given a capacity.
     ///
     /// Each agent keeps the grants and backends that it was loaded with. No two may have the same id.
-    pub fn new(host: Host, capacity: Capacity, agents: Vec<Agent>) -> Result<Self, Failure> {
+    pub fn new(host: Host, agents: Vec<Agent>) -> Result<Self, Failure> {
         refuse_duplicate_ids(&agents)?;
+        let unbounded = || Failure::new(FailureKind::Config, "a worker's host needs `HostOptions::capacity`");
+        let capacity = host.capacity().ok_or_else(unbounded)?;
         Ok(Self { state: Arc::new(WorkerState::new(host, capacity, agents)) })
     }
 

@@ -114,10 +114,7 @@ fn warnings(agent: &Agent) -> Vec<String> {
         }
     }
     if config.friday.http == HttpRoute::Daemon {
-        warnings.push(
-            "with http = \"daemon\", redirects and private addresses go unchecked, and Friday logs each URL"
-                .to_owned(),
-        );
+        warnings.push("with http = \"daemon\", redirects go unchecked, and Friday logs each URL".to_owned());
     }
     warnings
 }

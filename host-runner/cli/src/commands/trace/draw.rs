@@ -1,11 +1,14 @@
 //! A timeline as lines of text. All that comes from the recording passes `fit`, which makes it safe to print.
 
-use console::{Alignment, Style, measure_text_width, pad_str, style, truncate_str};
+use console::{Alignment, Color, Style, measure_text_width, pad_str, style, truncate_str};
+use islet_host::journal::timeline::{self, Call, Ending, Row, Timeline};
+use jiff::Timestamp;
 
-use super::timeline::{Call, Ending, Kind, Row, Timeline};
-use crate::{output, terminal};
+use crate::terminal;
 
-const KIND_WIDTH: usize = 4;
+/// One for each capability, in the order of their labels.
+const COLOURS: [Color; 4] = [Color::Magenta, Color::Cyan, Color::Green, Color::Blue];
+const MIN_KIND_WIDTH: usize = 4;
 const TIME_WIDTH: usize = 6;
 const MAX_LABEL_WIDTH: usize = 60;
 const MIN_BAR_WIDTH: usize = 6;
@@ -16,6 +19,7 @@ const MAX_MESSAGE_LINES: usize = 4;
 struct Layout {
     width: usize,
     id: usize,
+    kind: usize,
     label: usize,
     bar: usize,
     /// The microseconds that the bar's column spans.
@@ -24,8 +28,12 @@ struct Layout {
 
 pub fn draw(timeline: &Timeline, width: usize) -> String {
     let layout = Layout::new(timeline, width);
-    let started = timeline.started.map(|time| time.strftime("%F %T UTC").to_string()).unwrap_or_default();
+    let started = Timestamp::from_microsecond(timeline.started)
+        .map(|time| time.strftime("%F %T UTC").to_string())
+        .unwrap_or_default();
     let mut lines = vec![format!("{}  {}", style(fit(&timeline.agent, width)).bold(), style(started).dim())];
+    let parent = timeline.parent.as_ref().map(|parent| format!("call {} of {}", parent.call, parent.run));
+    lines.extend(layout.field("parent", &parent.unwrap_or_default()));
     lines.extend(layout.field("prompt", &timeline.prompt));
     lines.extend(layout.field("model", &timeline.models.join(", ")));
     if !timeline.rows.is_empty() {
@@ -44,11 +52,12 @@ pub fn draw(timeline: &Timeline, width: usize) -> String {
 
 impl Layout {
     fn new(timeline: &Timeline, width: usize) -> Self {
-        let (mut id, mut label, mut note) = (1, 0, 0);
+        let (mut id, mut kind, mut label, mut note) = (1, MIN_KIND_WIDTH, 0, 0);
         for row in &timeline.rows {
             let text = match row {
                 Row::Call(call) => {
                     id = id.max(call.id.to_string().len());
+                    kind = kind.max(call.capability.len());
                     note = note.max(measure_text_width(note_of(&call.ending).0));
                     &call.label
                 }
@@ -57,10 +66,10 @@ impl Layout {
             label = label.max(measure_text_width(&fit(text, MAX_LABEL_WIDTH)));
         }
         let gaps = 7;
-        let free = width.saturating_sub(id + KIND_WIDTH + TIME_WIDTH + note + gaps);
+        let free = width.saturating_sub(id + kind + TIME_WIDTH + note + gaps);
         let label = label.min((free / 2).max(MIN_BAR_WIDTH));
         let bar = free.saturating_sub(label).max(MIN_BAR_WIDTH);
-        Self { width, id, label, bar, length: timeline.length.max(1) }
+        Self { width, id, kind, label, bar, length: timeline.length.max(1) }
     }
 
     fn cell(&self, at: u64) -> usize {
@@ -72,7 +81,7 @@ impl Layout {
         let label = pad_str(&fit(label, self.label), self.label, Alignment::Left, None).into_owned();
         let label = if id.is_empty() { style(label).dim() } else { style(label) };
         let id = format!("{id:>0$}", self.id);
-        format!("{} {} {label}  ", style(id).dim(), look.apply_to(format!("{kind:KIND_WIDTH$}")))
+        format!("{} {} {label}  ", style(id).dim(), look.apply_to(format!("{kind:0$}", self.kind)))
     }
 
     /// Ticks at round times: 1, 2 or 5 times a power of ten.
@@ -92,18 +101,16 @@ impl Layout {
     }
 
     fn call(&self, call: &Call) -> Vec<String> {
-        let (kind, look) = match call.kind {
-            Kind::Llm => ("llm", Style::new().magenta()),
-            Kind::Http => ("http", Style::new().cyan()),
-            Kind::Tool => ("tool", Style::new().green()),
-        };
+        let colour =
+            timeline::labels().zip(COLOURS.into_iter().cycle()).find(|(label, _)| *label == call.capability);
+        let look = colour.map_or_else(Style::new, |(_, colour)| Style::new().fg(colour));
         let end = call.end.unwrap_or(self.length).max(call.start);
         let first = self.cell(call.start);
         // A call that ends within a cell leaves it to the next, so that calls in a row do not seem to overlap.
         let after = if end >= self.length { self.bar } else { self.cell(end).max(first + 1) };
         let streaming = call.first_piece.map_or(first, |at| self.cell(at).min(after - 1));
         let glyph = |cell| match call.ending {
-            Ending::Unfinished | Ending::Cancelled => '╌',
+            Ending::Unfinished | Ending::Waiting | Ending::Cancelled => '╌',
             _ if cell < streaming => '─',
             _ => '━',
         };
@@ -113,7 +120,7 @@ impl Layout {
         let bar_look = if matches!(call.ending, Ending::Replied(_)) { &look } else { &note_look };
         let mut lines = vec![format!(
             "{}{}{}{} {:>TIME_WIDTH$}  {}",
-            self.head(&call.id.to_string(), kind, &call.label, &look),
+            self.head(&call.id.to_string(), call.capability, &call.label, &look),
             " ".repeat(first),
             bar_look.apply_to(bar),
             " ".repeat(self.bar - after),
@@ -121,7 +128,7 @@ impl Layout {
             note_look.apply_to(note),
         )];
         if let Ending::Failed { message, .. } = &call.ending {
-            let indent = self.id + KIND_WIDTH + 2;
+            let indent = self.id + self.kind + 2;
             let wrapped = self.wrap(message, indent);
             lines.extend(wrapped.iter().map(|line| format!("{:indent$}{}", "", note_look.apply_to(line))));
         }
@@ -150,12 +157,16 @@ impl Layout {
                 let verdict = format!("failed ({}) in {took}", failure.kind.name());
                 (style(verdict).red(), "error", failure.message.clone())
             }
+            None if timeline.is_suspended => {
+                (style(format!("suspended after {took}")).yellow(), "", String::new())
+            }
             None => {
                 let verdict = format!("no end: the run was killed after {took}, or is still going");
                 (style(verdict).yellow(), "", String::new())
             }
         };
-        let mut spent = output::spent(&timeline.usage);
+        let mut spent = timeline.usage.in_words();
+        spent.extend(timeline.dollars.map(|dollars| format!("${dollars:.4}")));
         if timeline.overlap > 1 {
             spent.push(format!("up to {} at once", timeline.overlap));
         }
@@ -190,6 +201,7 @@ impl Layout {
 fn note_of(ending: &Ending) -> (&str, Style) {
     match ending {
         Ending::Unfinished => ("unfinished", Style::new().yellow()),
+        Ending::Waiting => ("waiting", Style::new().yellow()),
         Ending::Cancelled => ("cancelled", Style::new().dim()),
         Ending::Replied(note) => (note, Style::new()),
         Ending::Doubtful(note) => (note, Style::new().yellow()),

@@ -1,15 +1,14 @@
 //! `islet trace`: a recording as a timeline.
 
 mod draw;
-mod timeline;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use islet_host::journal::Recording;
+use islet_host::journal::timeline::Timeline;
 
-use self::timeline::Timeline;
 use crate::output;
 
 /// For output to a pipe or a file.
