@@ -73,8 +73,11 @@ export interface ToolRequest {
 
 export interface ToolReply {
   raw: string;
+  /** If set, `raw` has an empty string in place of the text of its only part. */
+  textAt?: number | undefined;
   text: string;
   value: string | undefined;
+  textIsValue?: boolean;
   isError: boolean;
 }
 

@@ -38,6 +38,8 @@ export interface Artifact extends ArtifactRef, JsonObject {
   contents?: string;
 }
 
+type OneText = { content: [{ text: string }] };
+
 /** What a tool answered. */
 export class ToolReply {
   /** The text parts, joined by newlines. */
@@ -56,14 +58,17 @@ export class ToolReply {
 
   /** The reply as the tool gave it: for MCP, `{content, isError?, structuredContent?}`. */
   get raw(): unknown {
-    return parseJson(this.#reply.raw);
+    const raw = parseJson(this.#reply.raw);
+    if (this.#reply.textAt !== undefined) (raw as OneText).content[0].text = this.#reply.text;
+    return raw;
   }
 
   /** The structured content, or else the text as JSON, checked against `schema` if one is given. */
   async json<T = unknown>(schema?: Schema<unknown, T>): Promise<T> {
     const what = `the reply of tool ${this.#name}`;
-    if (this.#reply.value === undefined) throw new IsletError("decode", `${what} is not JSON`);
-    return conform(schema, parseJson(this.#reply.value), what);
+    const json = this.#reply.textIsValue ? this.#reply.text : this.#reply.value;
+    if (json === undefined) throw new IsletError("decode", `${what} is not JSON`);
+    return conform(schema, parseJson(json), what);
   }
 }
 

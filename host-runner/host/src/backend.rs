@@ -12,4 +12,5 @@ pub use crate::capability::http::network::Network;
 pub use crate::capability::llm::backend::{Generated, Generation, LlmBackend, PieceSink};
 pub use crate::capability::llm::providers::Providers;
 pub use crate::capability::tools::backend::{ARTIFACT_TOOLS, Tool, ToolBackend, ToolWrapper};
+pub use crate::capability::tools::output::ToolOutput;
 pub use crate::net::{BackendError, client_builder, retry_after};

@@ -14,6 +14,11 @@ pub(crate) fn checked(text: String) -> Result<String, String> {
     compact(validate(text)?)
 }
 
+/// Whether [`checked`] would take `text`.
+pub(crate) fn is_valid(text: &str) -> bool {
+    serde_json::from_str::<&RawValue>(text).is_ok_and(|raw| without_space(raw.get()).is_ok())
+}
+
 /// As [`checked`], for text that must be an object.
 pub(crate) fn checked_object(text: String) -> Result<String, String> {
     compact(object(validate(text)?)?)

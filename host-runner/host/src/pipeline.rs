@@ -23,6 +23,8 @@ use crate::{MAX_PAYLOAD, Usage, text};
 /// Enough for a wide fan-out, and few enough that one run cannot take all of the host's sockets.
 const MAX_IN_FLIGHT: usize = 64;
 const MAX_MESSAGE_BYTES: usize = 4096;
+/// About what a piece takes besides its bytes, while it waits for the guest.
+const PIECE_OVERHEAD: usize = 192;
 
 /// What all the runs of one agent may reach.
 pub(crate) struct Access {
@@ -64,8 +66,8 @@ impl<C: Capability> Admitted<C> {
     }
 }
 
-/// Takes a scrubbed piece of a streamed reply.
-pub(crate) type PieceSink<'a> = &'a (dyn Fn(Vec<u8>) -> Result<(), CallError> + Sync);
+/// Takes a scrubbed piece of a streamed reply, and the charge for it.
+pub(crate) type PieceSink<'a> = &'a (dyn Fn(Vec<u8>, Charge) + Sync);
 
 impl Pipeline {
     /// `spent` is what earlier attempts of the run have used of its budget.
@@ -136,7 +138,18 @@ impl Pipeline {
         };
 
         let (run, span, mut held_back) = (&self.run, C::span(&admitted.call), Vec::new());
-        let pass = |piece: Vec<u8>| if piece.is_empty() { Ok(()) } else { pieces(piece) };
+        let is_repeatable = admitted.is_repeatable;
+        let hold = |bytes| {
+            let mut held = run.buffered.charge();
+            RunContext::hold_reply(&mut held, bytes, is_repeatable).map(|()| held)
+        };
+        let pass = |piece: Vec<u8>| {
+            if piece.is_empty() {
+                Ok(())
+            } else {
+                hold(piece.len() + PIECE_OVERHEAD).map(|held| pieces(piece, held))
+            }
+        };
         let mut scrub_and_pass = |piece: &[u8]| {
             held_back.extend_from_slice(piece);
             run.scrub_bytes(&mut held_back);
@@ -144,7 +157,7 @@ impl Pipeline {
             pass(std::mem::replace(&mut held_back, undecided))
         };
         let performed = {
-            let context = CallContext { run, deadline, pieces: &mut scrub_and_pass };
+            let context = CallContext { run, is_repeatable, deadline, pieces: &mut scrub_and_pass };
             let work = pin!(self.capability::<C>().perform(&mut admitted.call, context));
             timeout_at(deadline, work.instrument(span.clone())).await
         };
@@ -153,28 +166,19 @@ impl Pipeline {
             performed.unwrap_or_else(|_| Err(timed_out::<C>(admitted.timeout))).and_then(|reply| {
                 pass(held_back)?;
                 let reply = C::scrub(reply, run)?;
-                let held = run.hold(C::reply_size(&reply))?;
+                let held = hold(C::reply_size(&reply))?;
                 Ok((reply, held))
             });
         match &mut outcome {
             Ok(_) if span.is_disabled() => {}
             Ok((reply, _)) => C::record(&span, reply).iter().for_each(|kind| mark_failed(&span, kind)),
             Err(error) => {
-                self.finish_error(error, admitted.is_repeatable);
+                run.scrub(error.message_mut());
+                *error.message_mut() = text::cut(error.message(), MAX_MESSAGE_BYTES);
                 mark_failed(&span, error.kind());
             }
         }
         outcome
-    }
-
-    fn finish_error(&self, error: &mut CallError, is_repeatable: bool) {
-        // By now it is the reply that did not fit, and `over-budget` would invite the guest to call again.
-        if let (CallError::OverBudget(why), false) = (&*error, is_repeatable) {
-            *error =
-                CallError::OutcomeUnknown(format!("the call was made, and its reply was dropped: {why}"));
-        }
-        self.run.scrub(error.message_mut());
-        *error.message_mut() = text::cut(error.message(), MAX_MESSAGE_BYTES);
     }
 }
 

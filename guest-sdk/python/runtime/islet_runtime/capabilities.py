@@ -54,8 +54,11 @@ class HostHttp(Http):
 
 
 def _tool_reply(handle: Any) -> ToolReply:
-    reply = tools.finish(handle)
-    return ToolReply(_json.loads_checked(reply.raw), reply.text, reply.is_error, reply.value)
+    reply = tools.finish_split(handle)
+    raw = _json.loads_checked(reply.raw)
+    if reply.text_at is not None:
+        raw["content"][0]["text"] = reply.text
+    return ToolReply(raw, reply.text, reply.is_error, reply.text if reply.text_is_value else reply.value)
 
 
 def _tool_list(handle: Any) -> list[ToolDefinition]:

@@ -1,6 +1,6 @@
 //! JSON on its way in and out.
 
-mod finite;
+mod strict;
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
@@ -22,22 +22,44 @@ use crate::{Error, ErrorKind, Result};
 #[derive(Clone)]
 pub struct Json {
     text: Cow<'static, str>,
+    missing: Option<Box<MissingString>>,
     value: OnceCell<Value>,
+}
+
+/// A string that belongs where the text has `""`. Putting it there is left until someone reads the text.
+#[derive(Clone)]
+struct MissingString {
+    at: usize,
+    string: String,
+    whole_text: OnceCell<String>,
 }
 
 impl Json {
     pub(crate) fn from_text(text: impl Into<Cow<'static, str>>) -> Self {
-        Self { text: text.into(), value: OnceCell::new() }
+        Self { text: text.into(), missing: None, value: OnceCell::new() }
+    }
+
+    /// `text` with `string` in place of the `""` that starts at byte `at`.
+    #[cfg(target_family = "wasm")]
+    pub(crate) fn with_string_at(text: String, at: usize, string: String) -> Self {
+        let missing = MissingString { at, string, whole_text: OnceCell::new() };
+        Self { missing: Some(Box::new(missing)), ..Self::from_text(text) }
     }
 
     /// The JSON text.
     pub fn text(&self) -> &str {
-        &self.text
+        let Some(MissingString { at, string, whole_text }) = self.missing.as_deref() else {
+            return &self.text;
+        };
+        whole_text.get_or_init(|| {
+            let (before, after) = self.text.split_at(at + 1);
+            [before].into_iter().chain(json_escape::escape_str(string)).chain([after]).collect()
+        })
     }
 
     /// Decodes the whole value as a `T`.
     pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
-        decode(&self.text, "the JSON")
+        decode(self.text(), "the JSON")
     }
 }
 
@@ -50,7 +72,7 @@ impl Default for Json {
 
 impl From<Value> for Json {
     fn from(value: Value) -> Self {
-        Self { text: value.to_string().into(), value: value.into() }
+        Self { text: value.to_string().into(), missing: None, value: value.into() }
     }
 }
 
@@ -77,19 +99,19 @@ impl PartialEq<Value> for Json {
 
 impl fmt::Debug for Json {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
+        f.write_str(self.text())
     }
 }
 
 impl fmt::Display for Json {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
+        f.write_str(self.text())
     }
 }
 
 impl Serialize for Json {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let raw: &RawValue = serde_json::from_str(&self.text).map_err(serde::ser::Error::custom)?;
+        let raw: &RawValue = serde_json::from_str(self.text()).map_err(serde::ser::Error::custom)?;
         raw.serialize(serializer)
     }
 }
@@ -128,7 +150,7 @@ macro_rules! json {
 /// Converts one expression inside [`json!`].
 #[track_caller]
 pub fn to_value<T: Serialize + ?Sized>(value: &T) -> Value {
-    or_panic(finite::check(value).and_then(|()| serde_json::to_value(value)))
+    or_panic(strict::to_value(value))
 }
 
 /// For the places whose signature has no room for an error.
@@ -143,9 +165,7 @@ pub(crate) fn or_panic<T>(result: Result<T, impl fmt::Display>) -> T {
 
 /// Writes `value` as JSON, refusing NaN and infinity. `what` names it in the error.
 pub(crate) fn encode<T: Serialize + ?Sized>(value: &T, what: &str) -> Result<String> {
-    serde_json::to_string(value)
-        // serde_json writes such a number as `null`, so text without one needs no second look.
-        .and_then(|text| if text.contains("null") { finite::check(value).map(|()| text) } else { Ok(text) })
+    strict::to_string(value)
         .map_err(|error| Error::new(ErrorKind::InvalidRequest, format!("{what} is not valid JSON: {error}")))
 }
 

@@ -149,14 +149,13 @@ impl From<tools::Request> for wit::tools::Request {
     }
 }
 
-impl From<wit::tools::Reply> for tools::Reply {
-    fn from(reply: wit::tools::Reply) -> Self {
-        Self {
-            text: reply.text,
-            raw: Json::from_text(reply.raw),
-            is_error: reply.is_error,
-            value: reply.value,
-        }
+impl From<wit::tools::SplitReply> for tools::Reply {
+    fn from(reply: wit::tools::SplitReply) -> Self {
+        let raw = match reply.text_at {
+            Some(at) => Json::with_string_at(reply.raw, at as usize, reply.text.clone()),
+            None => Json::from_text(reply.raw),
+        };
+        Self { text: reply.text, raw, is_error: reply.is_error, value: reply.value }
     }
 }
 

@@ -104,7 +104,7 @@ impl Host {
 
     pub(crate) async fn call_tool(&self, request: tools::Request) -> Result<tools::Reply> {
         let call = wit::tools::start(&request.into());
-        Ok(wit::tools::finish(ready(call).await)?.into())
+        Ok(wit::tools::finish_split(ready(call).await)?.into())
     }
 
     pub(crate) async fn list_tools(&self) -> Result<Vec<tools::Definition>> {

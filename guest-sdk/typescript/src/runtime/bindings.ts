@@ -18,7 +18,9 @@ export interface Bindings {
   calls: { wait(calls: Call[], timeoutMs: number | undefined): Uint32Array };
   llm: Capability<wire.LlmRequest, wire.LlmResponse> & { arrived(call: Call): string[] };
   http: Capability<wire.HttpRequest, wire.HttpResponse>;
-  tools: Capability<wire.ToolRequest, wire.ToolReply> & {
+  tools: {
+    start(request: wire.ToolRequest): Call;
+    finishSplit(call: Call): wire.ToolReply;
     startList(): Call;
     finishList(call: Call): wire.ToolDefinition[];
   };

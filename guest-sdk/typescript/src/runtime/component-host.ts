@@ -50,7 +50,7 @@ export function componentHost(bindings: Bindings, loop: EventLoop): Host {
       return perform(() => llm.start(request), llm.finish, signal, onText && readPieces);
     },
     fetch: (request, signal) => perform(() => http.start(request), http.finish, signal),
-    callTool: (request, signal) => perform(() => tools.start(request), tools.finish, signal),
+    callTool: (request, signal) => perform(() => tools.start(request), tools.finishSplit, signal),
     listTools: (signal) => perform(tools.startList, tools.finishList, signal),
     progress: stream.progress,
     intent: stream.intent,

@@ -25,6 +25,7 @@ pub(crate) struct RunContext {
 /// One call's turn to be performed.
 pub(crate) struct CallContext<'a> {
     pub run: &'a RunContext,
+    pub is_repeatable: bool,
     /// When the pipeline drops the call. It is no use to begin a retry after that.
     pub deadline: Instant,
     /// Takes each piece of a streamed reply, and scrubs it. An error must end the call.
@@ -39,7 +40,18 @@ impl RunContext {
         Ok(charge)
     }
 
-    pub fn hold_more(charge: &mut Charge, bytes: usize) -> Result<(), CallError> {
+    /// As [`hold`](Self::hold), for more of the reply to a call that has been sent.
+    pub fn hold_reply(charge: &mut Charge, bytes: usize, is_repeatable: bool) -> Result<(), CallError> {
+        Self::hold_more(charge, bytes).map_err(|full| match is_repeatable {
+            true => full,
+            // `over-budget` would invite the guest to call again.
+            false => {
+                CallError::OutcomeUnknown(format!("the call was made, and its reply was dropped: {full}"))
+            }
+        })
+    }
+
+    fn hold_more(charge: &mut Charge, bytes: usize) -> Result<(), CallError> {
         charge.grow(bytes).map_err(|full| {
             CallError::OverBudget(match full {
                 Full::Own => format!(

@@ -26,7 +26,7 @@ pub(crate) struct Kind {
 }
 
 macro_rules! capabilities {
-    ($($(#[$when:meta])* $key:ident: $capability:ty => $variant:ident($(#[$form:meta])* $reply:ty),)*) => {
+    ($($(#[$when:meta])* $key:ident: $capability:ty => $variant:ident($reply:ty),)*) => {
         /// Every capability, bound to one agent's grants.
         pub(crate) struct Capabilities {
             $($(#[$when])* $key: $capability,)*
@@ -37,7 +37,7 @@ macro_rules! capabilities {
         #[serde(rename_all = "snake_case")]
         #[allow(missing_docs, reason = "wit/ is the reference")]
         pub enum Reply {
-            $($(#[$when])* $variant($(#[$form])* $reply),)*
+            $($(#[$when])* $variant($reply),)*
         }
 
         pub(crate) const KINDS: &[list::Kind] = &[$(

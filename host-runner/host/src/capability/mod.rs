@@ -24,7 +24,7 @@ use self::list::capabilities;
 capabilities! {
     llm: llm::Llm => Llm(llm::types::Response),
     http: http::Http => Http(http::types::Response),
-    tool: tools::ToolCall => Tool(#[serde(with = "crate::json::inline")] String),
+    tool: tools::ToolCall => Tool(tools::output::ToolOutput),
     tool_list: tools::ToolList => ToolList(Vec<crate::world::ToolDefinition>),
     #[cfg(test)]
     scripted: scripted::Scripted => Scripted(String),

@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use super::inbox::{Delivery, Inbox, Sender};
+use super::inbox::{Inbox, Sender};
 use crate::capability::{Answer, Capability};
 use crate::capacity::Charge;
 use crate::cpu::CpuMeter;
@@ -185,10 +185,5 @@ async fn send<C: Capability>(
         written.map_err(|_| CallError::Other("the call was dropped".to_owned()))?.await.map_err(unstored)?;
         admitted.take_answer(answer)?;
     }
-    let pieces = |piece: Vec<u8>| {
-        let held = pipeline.run.hold(piece.len() + size_of::<Delivery>())?;
-        sender.send(Item::Piece(piece), Some(held));
-        Ok(())
-    };
-    pipeline.perform(admitted, &pieces).await
+    pipeline.perform(admitted, &|piece, held| sender.send(Item::Piece(piece), Some(held))).await
 }

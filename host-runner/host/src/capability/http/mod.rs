@@ -127,7 +127,7 @@ impl Capability for Http {
         call: &mut Call,
         context: CallContext<'_>,
     ) -> impl Future<Output = Result<Response, CallError>> + Send {
-        self.fetch(call, context.run, context.deadline)
+        self.fetch(call, context)
     }
 
     fn scrub(mut response: Response, run: &RunContext) -> Result<Response, CallError> {

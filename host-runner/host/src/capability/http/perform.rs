@@ -6,7 +6,6 @@ use std::time::Duration;
 use futures::TryStreamExt;
 use http::Method;
 use http::header::{self, HeaderName};
-use tokio::time::Instant;
 use url::Url;
 
 use super::Http;
@@ -14,7 +13,7 @@ use super::admit::{Call, Written};
 use super::backend::HopReply;
 use super::types::Response;
 use crate::MAX_PAYLOAD;
-use crate::capability::RunContext;
+use crate::capability::{CallContext, RunContext};
 use crate::net::{BackendError, Retries, retry_after};
 use crate::world::CallError;
 
@@ -27,12 +26,12 @@ impl Http {
     pub(super) async fn fetch(
         &self,
         call: &mut Call,
-        run: &RunContext,
-        deadline: Instant,
+        context: CallContext<'_>,
     ) -> Result<Response, CallError> {
+        let CallContext { run, is_repeatable, deadline, .. } = context;
         let mut retries = Retries::new(call.retries, deadline);
         loop {
-            let attempt = self.attempt(call, run).await;
+            let attempt = self.attempt(call, run, is_repeatable).await;
             let due = match &attempt {
                 Ok((response, delay)) if TRANSIENT_STATUSES.contains(&response.status) => {
                     retries.next(*delay)
@@ -53,6 +52,7 @@ impl Http {
         &self,
         call: &mut Call,
         run: &RunContext,
+        is_repeatable: bool,
     ) -> Result<(Response, Option<Duration>), BackendError> {
         let mut current = Cow::Borrowed(&call.written);
         for _ in 0..=MAX_REDIRECTS {
@@ -62,7 +62,7 @@ impl Http {
             let Some(location) = redirects.then(|| reply.headers.get(header::LOCATION)).flatten() else {
                 let is_transient = TRANSIENT_STATUSES.contains(&reply.status);
                 let delay = is_transient.then(|| retry_after(&reply.headers)).flatten();
-                return Ok((read(&mut reply, &current.url, run).await?, delay));
+                return Ok((read(&mut reply, &current.url, run, is_repeatable).await?, delay));
             };
             let target = current.url.join(&String::from_utf8_lossy(location.as_bytes()));
             let target = target.map_err(|error| {
@@ -76,10 +76,15 @@ impl Http {
     }
 }
 
-async fn read(reply: &mut HopReply, url: &Url, run: &RunContext) -> Result<Response, BackendError> {
+async fn read(
+    reply: &mut HopReply,
+    url: &Url,
+    run: &RunContext,
+    is_repeatable: bool,
+) -> Result<Response, BackendError> {
     let announced = reply.headers.get(header::CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse().ok());
     let announced = MAX_PAYLOAD.min(announced.unwrap_or(0));
-    let (mut body, mut room, mut held) = (Vec::new(), 0, run.hold(0)?);
+    let (mut body, mut room, mut held) = (Vec::new(), 0, run.buffered.charge());
     while let Some(chunk) = reply.body.try_next().await? {
         let needed = body.len() + chunk.len();
         if needed > MAX_PAYLOAD {
@@ -88,7 +93,7 @@ async fn read(reply: &mut HopReply, url: &Url, run: &RunContext) -> Result<Respo
         if needed > room {
             // Room made ahead spares copies. A server is believed only in step with what it has sent.
             let wanted = needed.max(announced.min(needed * 16));
-            RunContext::hold_more(&mut held, wanted - room)?;
+            RunContext::hold_reply(&mut held, wanted - room, is_repeatable)?;
             body.reserve(wanted - body.len());
             room = wanted;
         }

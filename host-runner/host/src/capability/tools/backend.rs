@@ -5,6 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde_json::value::RawValue;
 
+use super::output::ToolOutput;
 use crate::world::{CallError, ToolDefinition};
 
 /// The tools that an artifacts folder provides.
@@ -27,6 +28,11 @@ pub trait ToolBackend: Send + Sync {
 
     /// Calls a tool once with a JSON object, and gives its raw JSON reply.
     async fn call(&self, name: &str, arguments: &RawValue) -> Result<String, CallError>;
+
+    /// What the host calls. A wrapper may pass this on too, which spares large replies from MCP servers a copy.
+    async fn call_for_output(&self, name: &str, arguments: &RawValue) -> Result<ToolOutput, CallError> {
+        self.call(name, arguments).await.map(ToolOutput::from)
+    }
 
     /// Ends sessions and processes politely. Dropping the backend ends them too.
     async fn shutdown(&self) {}

@@ -8,7 +8,8 @@ use serde_json::value::RawValue;
 use tracing::Span;
 
 use super::Toolbox;
-use super::types::{Reply, Request};
+use super::output::ToolOutput;
+use super::types::Request;
 use crate::budget::Counter;
 use crate::capability::{Admission, CallContext, Capability, Ending, Import, RunContext, Weight, call_span};
 use crate::config::Limits;
@@ -53,7 +54,8 @@ impl Capability for ToolCall {
     fn link(import: &mut impl Import, interface: &str, name: &str) -> Option<wasmtime::Result<()>> {
         Some(match (interface, name) {
             ("tools", "start") => import.start::<Self, _>(|(request,)| request),
-            ("tools", "finish") => import.finish::<Self, _>(Reply::unwrap),
+            ("tools", "finish") => import.finish::<Self, _>(ToolOutput::whole),
+            ("tools", "finish-split") => import.finish::<Self, _>(ToolOutput::split),
             _ => return None,
         })
     }
@@ -106,30 +108,34 @@ impl Capability for ToolCall {
         )
     }
 
-    async fn perform(&self, call: &mut Call, _: CallContext<'_>) -> Result<String, CallError> {
-        let raw = self.0.backend.call(&call.name, &call.arguments).await?;
-        if raw.len() > MAX_PAYLOAD { Err(CallError::too_large("the tool's reply")) } else { Ok(raw) }
+    async fn perform(&self, call: &mut Call, _: CallContext<'_>) -> Result<ToolOutput, CallError> {
+        let output = self.0.backend.call_for_output(&call.name, &call.arguments).await?;
+        if output.size() > MAX_PAYLOAD { Err(CallError::too_large("the tool's reply")) } else { Ok(output) }
     }
 
-    fn scrub(mut raw: String, run: &RunContext) -> Result<String, CallError> {
-        run.scrub(&mut raw);
-        json::checked(raw).map_err(|fault| CallError::upstream(None, format!("the tool's reply {fault}")))
+    fn scrub(
+        ToolOutput { mut json, mut text }: ToolOutput,
+        run: &RunContext,
+    ) -> Result<ToolOutput, CallError> {
+        text.iter_mut().chain([&mut json]).for_each(|part| run.scrub(part));
+        let unusable = |fault| CallError::upstream(None, format!("the tool's reply {fault}"));
+        Ok(ToolOutput { json: json::checked(json).map_err(unusable)?, text })
     }
 
-    fn record(_: &Span, raw: &String) -> Option<String> {
-        Reply::unwrap(raw.clone()).is_error.then(|| "tool_error".to_owned())
+    fn record(_: &Span, output: &ToolOutput) -> Option<String> {
+        output.is_error().then(|| "tool_error".to_owned())
     }
 
-    fn reply_size(raw: &String) -> usize {
-        raw.len()
+    fn reply_size(output: &ToolOutput) -> usize {
+        output.size()
     }
 
     fn describe_request(json: &str) -> serde_json::Result<String> {
         serde_json::from_str(json).map(|Call { name, arguments }| format!("{name} {arguments}"))
     }
 
-    fn describe_reply(raw: &String) -> Ending {
-        match Reply::unwrap(raw.clone()) {
+    fn describe_reply(output: &ToolOutput) -> Ending {
+        match output.clone().split() {
             reply if reply.is_error => Ending::Failed { kind: "tool error".to_owned(), message: reply.text },
             reply => Ending::Replied(byte_count(reply.text.len())),
         }

@@ -14,6 +14,7 @@ use serde_json::value::RawValue;
 use super::artifacts::Artifacts;
 use super::backend::{ARTIFACT_TOOLS, Tool, ToolBackend};
 use super::mcp::{CallFailure, Catalog, Server, Session};
+use super::output::ToolOutput;
 use crate::config::McpServer;
 use crate::text::brief;
 use crate::world::CallError;
@@ -91,8 +92,12 @@ impl ToolBackend for ConfiguredTools {
     }
 
     async fn call(&self, name: &str, arguments: &RawValue) -> Result<String, CallError> {
+        self.call_for_output(name, arguments).await.map(ToolOutput::into_json)
+    }
+
+    async fn call_for_output(&self, name: &str, arguments: &RawValue) -> Result<ToolOutput, CallError> {
         if let Some(artifacts) = self.artifacts.as_ref().filter(|_| ARTIFACT_TOOLS.contains(&name)) {
-            return artifacts.call(name, arguments).await;
+            return artifacts.call(name, arguments).await.map(ToolOutput::from);
         }
         let send =
             async || self.session_for(name).await.map_err(CallFailure::Final)?.call(name, arguments).await;

@@ -7,6 +7,7 @@ mod configured;
 mod grants;
 mod list;
 mod mcp;
+pub mod output;
 pub(super) mod own;
 pub mod types;
 

@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use serde_json::value::RawValue;
 
 use super::backend::{Tool, ToolBackend};
+use super::output::ToolOutput;
 use crate::world::CallError;
 
 pub(in crate::capability) struct OwnTool<Call> {
@@ -28,10 +29,14 @@ where
     }
 
     async fn call(&self, name: &str, arguments: &RawValue) -> Result<String, CallError> {
+        self.call_for_output(name, arguments).await.map(ToolOutput::into_json)
+    }
+
+    async fn call_for_output(&self, name: &str, arguments: &RawValue) -> Result<ToolOutput, CallError> {
         if name == self.tool.definition.name {
-            (self.call)(arguments.to_owned()).await
+            (self.call)(arguments.to_owned()).await.map(ToolOutput::from)
         } else {
-            self.others.call(name, arguments).await
+            self.others.call_for_output(name, arguments).await
         }
     }
 

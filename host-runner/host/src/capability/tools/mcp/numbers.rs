@@ -31,12 +31,15 @@ pub(super) fn parse_arguments(json: &str) -> Result<JsonObject, String> {
 }
 
 /// A server repeats its structured content as text, so digits lost from the first can come from the second.
-pub(super) fn result_text(result: &CallToolResult) -> serde_json::Result<String> {
+pub(super) fn exact_structured_content(result: &CallToolResult) -> Option<&str> {
+    let value = result.structured_content.as_ref().filter(|value| may_be_rounded(value))?;
+    let mut texts = result.content.iter().filter_map(|block| Some(block.as_text()?.text.as_str()));
+    texts.find(|text| serde_json::from_str::<Value>(text).is_ok_and(|repeated| repeated == *value))
+}
+
+/// The JSON of `result`, with `exact` in place of its structured content.
+pub(super) fn result_text(result: &CallToolResult, exact: Option<&str>) -> serde_json::Result<String> {
     let json = serde_json::to_string(result)?;
-    let exact = result.structured_content.as_ref().filter(|value| may_be_rounded(value)).and_then(|value| {
-        let mut texts = result.content.iter().filter_map(|block| Some(block.as_text()?.text.as_str()));
-        texts.find(|text| serde_json::from_str::<Value>(text).is_ok_and(|repeated| repeated == *value))
-    });
     let Some(exact) = exact else { return Ok(json) };
     let mut members: BTreeMap<&str, &RawValue> = serde_json::from_str(&json)?;
     members.insert("structuredContent", serde_json::from_str(exact)?);
@@ -87,6 +90,7 @@ mod tests {
         let data = r#"{"n":123456789012345678901234567891}"#;
         let reply =
             format!(r#"{{"content":[{{"type":"text","text":{data:?}}}],"structuredContent":{data}}}"#);
-        assert_eq!(result_text(&serde_json::from_str(&reply).unwrap()).unwrap(), reply);
+        let result = serde_json::from_str(&reply).unwrap();
+        assert_eq!(result_text(&result, exact_structured_content(&result)).unwrap(), reply);
     }
 }

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResult, ClientCapabilities, ClientConfig, ClientRequest, ErrorCode,
-    ErrorData, Implementation, PaginatedRequestParams, PingRequest, ProtocolVersion,
+    CallToolRequestParams, CallToolResult, ClientCapabilities, ClientConfig, ClientRequest, ContentBlock,
+    ErrorCode, ErrorData, Implementation, PaginatedRequestParams, PingRequest, ProtocolVersion,
 };
 use rmcp::service::{ClientLifecycleMode, RunningService, serve_client_with_lifecycle};
 use rmcp::{Peer, RoleClient, ServiceError};
@@ -24,6 +24,7 @@ use super::process::Process;
 use super::transport::{self, ConnectionState};
 use crate::MAX_PAYLOAD;
 use crate::capability::tools::backend::Tool;
+use crate::capability::tools::output::ToolOutput;
 use crate::config::McpServer;
 use crate::text::cut;
 use crate::world::CallError;
@@ -120,7 +121,7 @@ impl Session {
     }
 
     /// Dropping the future sends `notifications/cancelled`.
-    pub async fn call(&self, tool: &str, arguments: &RawValue) -> Result<String, CallFailure> {
+    pub async fn call(&self, tool: &str, arguments: &RawValue) -> Result<ToolOutput, CallFailure> {
         let arguments = numbers::parse_arguments(arguments.get())
             .map_err(|fault| CallFailure::Final(CallError::InvalidRequest(fault)))?;
         let mut abandoned = HealthCheckOnDrop(Some(self));
@@ -143,7 +144,7 @@ impl Session {
         self.connection.end().await;
     }
 
-    fn reply(&self, mut result: CallToolResult) -> serde_json::Result<String> {
+    fn reply(&self, mut result: CallToolResult) -> serde_json::Result<ToolOutput> {
         let Resolved { messages, results, .. } = &self.connection.resolved;
         let redactor = if result.is_error == Some(true) { messages } else { results };
         if redactor.hides_anything() {
@@ -151,7 +152,12 @@ impl Session {
             redactor.hide_within(&mut value);
             result = serde_json::from_value(value)?;
         }
-        numbers::result_text(&result)
+        let exact = numbers::exact_structured_content(&result).map(str::to_owned);
+        let text = match result.content.as_mut_slice() {
+            [ContentBlock::Text(only)] => Some(std::mem::take(&mut only.text)),
+            _ => None,
+        };
+        Ok(ToolOutput { json: numbers::result_text(&result, exact.as_deref())?, text })
     }
 
     async fn failure(&self, fault: Fault) -> CallFailure {
