@@ -1,13 +1,16 @@
 """What an agent depends on, as lines for pip."""
 
 import re
+import sys
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypedDict
 from urllib.parse import unquote
 
-from islet_builder import BuildError
+from islet_builder import BuildError, other_tools, poetry
+from islet_builder.entries import normal_name, table
+from islet_builder.sources import imported_names
 
 # The runtime provides these.
 BUILT_IN = {"friday-agent-sdk", "islet", "islet-sdk"}
@@ -25,10 +28,6 @@ class Requirements(TypedDict):
     stamps: list[str]
 
 
-def normal_name(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
-
-
 def _read(file: Path) -> str:
     try:
         return file.read_text("utf-8-sig")
@@ -36,41 +35,54 @@ def _read(file: Path) -> str:
         raise BuildError(f"{file} is not UTF-8; save it as that") from None
 
 
-def _listed(toml: str, where: object, *keys: str) -> list[str]:
+def _parse(toml: str, where: object) -> dict[str, Any]:
     try:
-        value: Any = tomllib.loads(toml)
+        return tomllib.loads(toml)
     except tomllib.TOMLDecodeError as error:
         raise BuildError(f"{where}: {error}") from None
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    if value is not None and not (isinstance(value, list) and all(isinstance(line, str) for line in value)):
-        raise BuildError(f"{where}: {'.'.join(keys)} must be a list of strings")
-    return value or []
 
 
-def _lines(file: Path, seen: set[Path], kind: str = "lines") -> Iterator[tuple[str, str]]:
-    """A requirements file's lines with its includes expanded, each with the list that it belongs in."""
-    if file.resolve() in seen:
-        return
-    seen.add(file.resolve())
-    for raw in _read(file).replace("\\\n", " ").splitlines():
+def _listed(holder: dict[str, Any], where: str) -> list[str]:
+    value = holder.get("dependencies", [])
+    if not (isinstance(value, list) and all(isinstance(line, str) for line in value)):
+        raise BuildError(f"{where}dependencies must be a list of strings")
+    return [line.strip() for line in value]
+
+
+def _expand(lines: Iterable[str], folder: Path, seen: set[Path], kind: str) -> Iterator[tuple[str, str]]:
+    for raw in lines:
         line = re.sub(r"(^|\s)#.*", "", raw).strip()
         if include := _INCLUDE.match(line):
-            yield from _lines(file.parent / include[2], seen, "constraints" if "-c" in include[1] else kind)
+            yield from _lines(folder / include[2], seen, "constraints" if "-c" in include[1] else kind)
         elif line:
             yield kind, re.sub(r"^(-e|--editable)[ =]*", "", line)
 
 
-def _declared(folder: Path, entry_source: str) -> list[tuple[str, str]]:
-    listed = []
-    if inline := _INLINE.search(entry_source):
-        listed += _listed(re.sub(r"(?m)^# ?", "", inline[1]), "the script's metadata", "dependencies")
-    elif (project := folder / "pyproject.toml").is_file():
-        listed += _listed(_read(project), project, "project", "dependencies")
-    declared = [("lines", line.strip()) for line in listed]
-    if not inline and (folder / "requirements.txt").is_file():
-        declared += _lines(folder / "requirements.txt", set())
-    return declared
+def _lines(file: Path, seen: set[Path], kind: str = "lines") -> Iterator[tuple[str, str]]:
+    """A requirements file's lines with its includes expanded, each with the list that it belongs in."""
+    if file.resolve() not in seen:
+        seen.add(file.resolve())
+        yield from _expand(_read(file).replace("\\\n", " ").splitlines(), file.parent, seen, kind)
+
+
+def _for_other_tools(document: dict[str, Any], file: Path, listed: list[str]) -> list[str]:
+    """What the project tells Poetry, uv or setuptools, as the lines of a requirements file."""
+    if listed:
+        located = other_tools.uv_locations(document, file.parent, listed)
+        return [*poetry.refinements(document, file, listed), *located]
+    if files := other_tools.setuptools_files(document):
+        return [f"-r {name}" for name in files]
+    if lines := poetry.dependencies(document, file, BUILT_IN):
+        return lines
+    setup = file.with_name("setup.cfg")
+    # It may hold only the settings of other tools, in any encoding.
+    return other_tools.setup_cfg(setup.read_text("utf-8-sig", "replace"), setup) if setup.is_file() else []
+
+
+def _imports_packages(sources: Mapping[str, str]) -> bool:
+    own = {re.split(r"[/.]", name)[0] for name in sources}
+    present = own | sys.stdlib_module_names | {name.replace("-", "_") for name in BUILT_IN}
+    return any(name not in present for source in sources.values() for name in imported_names(source))
 
 
 def _stamps(path: Path) -> Iterator[str]:
@@ -81,10 +93,9 @@ def _stamps(path: Path) -> Iterator[str]:
             yield f"{file} {file.stat().st_size} {file.stat().st_mtime_ns}"
 
 
-def requirements_of(folder: Path, entry_source: str) -> Requirements | None:
-    """From the entry's own `# /// script` block, or else pyproject.toml and requirements.txt."""
+def _collect(folder: Path, declared: Iterable[tuple[str, str]]) -> Requirements | None:
     found: Requirements = {"lines": [], "constraints": [], "stamps": []}
-    for kind, line in _declared(folder, entry_source):
+    for kind, line in declared:
         name = re.match(r"\w[\w.-]*", line)
         if name and normal_name(name[0]) in BUILT_IN:
             continue
@@ -98,3 +109,27 @@ def requirements_of(folder: Path, entry_source: str) -> Requirements | None:
             found["stamps"] += _stamps(path)
         found["constraints" if kind == "constraints" else "lines"].append(line)
     return found if any(not line.startswith("-") for line in found["lines"]) else None
+
+
+def requirements_of(
+    folder: Path, entry_source: str, sources: Mapping[str, str] | None = None
+) -> Requirements | None:
+    """From the entry's own `# /// script` block, or else pyproject.toml and requirements.txt.
+
+    What is declared for other tools counts only if requirements.txt names no package, since that is often
+    exported from it. Nor does it count if the agent's `sources` are given and import no package.
+    """
+    if inline := _INLINE.search(entry_source):
+        document = _parse(re.sub(r"(?m)^# ?", "", inline[1]), "the script's metadata")
+        listed = _listed(document, "the script's metadata: ")
+        listed += list(other_tools.uv_locations(document, folder, listed))
+        return _collect(folder, [("lines", line) for line in listed])
+    project, text = folder / "pyproject.toml", folder / "requirements.txt"
+    document = _parse(_read(project), project) if project.is_file() else {}
+    listed = _listed(table(document, "project"), f"{project}: project.")
+    seen: set[Path] = set()
+    written = list(_lines(text, seen)) if text.is_file() else []
+    declared = [("lines", line) for line in listed]
+    if not _collect(folder, written) and (sources is None or _imports_packages(sources)):
+        declared += _expand(_for_other_tools(document, project, listed), folder, seen, "lines")
+    return _collect(folder, declared + written)

@@ -1,57 +1,66 @@
 """Dependencies, from pip to one zip of files."""
 
+import csv
 import io
-import os
-import subprocess
-import sys
+import re
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from zipfile import ZipFile
+from zipfile import ZipFile, ZipInfo
 
 from islet_builder import BuildError
-from islet_builder.requirements import BUILT_IN, Requirements, normal_name
+from islet_builder.entries import normal_name
+from islet_builder.progress import report
+from islet_builder.requirements import BUILT_IN, Requirements
+from islet_builder.resolver import PYTHON, Outcome, pip, pip_for_agent
 
-# The version of CPython in the pinned componentizer.
-_PYTHON = "3.14"
+__all__ = ["merge", "pip", "resolve"]
+
+# These tell how and where a wheel was built, which varies while its code does not.
+_BUILD_NOTES = re.compile(r"[^/]+\.dist-info/(RECORD(\.\w+)?|WHEEL|INSTALLER|REQUESTED|direct_url\.json)")
+_LOCAL_URL = re.compile(rb"^(Requires-Dist:[^@\n]*?) *@ *(?:\w+\+)?file:\S*", re.M)
+_UNIX = 3
 
 
-def pip(*arguments: str | Path) -> None:
-    """Runs the author's pip, so that their index and proxy settings apply."""
-    quiet = {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_NO_INPUT": "1", "PIP_ROOT_USER_ACTION": "ignore"}
-    # Nothing is installed into an environment, so rules about which one do not apply.
-    anywhere = {"PIP_REQUIRE_VIRTUALENV": "0", "PIP_USER": "0"}
-    command = [sys.executable, "-P", "-m", "pip", *arguments, "--quiet"]
-    done = subprocess.run(
-        command, env=os.environ | quiet | anywhere, capture_output=True, text=True, errors="replace"
-    )
-    if done.returncode:
-        missing = "No module named pip" in done.stderr
-        hint = "\nInstall pip, or set ISLET_PYTHON to a Python that has it." if missing else ""
-        raise BuildError(f"pip {arguments[0]} failed:\n{done.stderr.strip()}{hint}")
+def _installed(wheel: Path) -> Iterator[tuple[str, bytes]]:
+    with ZipFile(wheel) as archive:
+        for name in archive.namelist():
+            top, _, rest = name.partition("/")
+            installed = rest.removeprefix("purelib/") if top.endswith(".data") else name
+            outside = top.endswith(".data") and installed == rest
+            if not (outside or name.endswith(("/", ".pyc", ".pyi")) or _BUILD_NOTES.fullmatch(name)):
+                yield installed, archive.read(name)
+
+
+def _record(names: Iterable[str]) -> bytes:
+    """For `importlib.metadata`, which lists a package's files from it."""
+    text = io.StringIO()
+    csv.writer(text).writerows((name, "", "") for name in sorted(names))
+    return text.getvalue().encode()
 
 
 def merge(wheels: Iterable[Path]) -> bytes:
-    """One zip of what installing these wheels would put in site-packages."""
-    files = {}
-    for wheel in sorted(wheels):
-        with ZipFile(wheel) as archive:
-            for name in archive.namelist():
-                top, _, rest = name.partition("/")
-                installed = rest.removeprefix("purelib/") if top.endswith(".data") else name
-                outside = top.endswith(".data") and installed == rest
-                if not (outside or name.endswith(("/", ".pyc", ".pyi"))):
-                    files[installed] = archive.read(name)
+    """One zip of what installing these wheels would put in site-packages. The same wheels give the same bytes."""
+    files: dict[str, bytes] = {}
+    for wheel in sorted(wheels, key=lambda wheel: wheel.name):
+        own = dict(_installed(wheel))
+        for name in [name for name in own if re.fullmatch(r"[^/]+\.dist-info/METADATA", name)]:
+            own[name] = _LOCAL_URL.sub(rb"\1", own[name])
+            record = name.removesuffix("METADATA") + "RECORD"
+            own[record] = _record([*own, record])
+        files |= own
     merged = io.BytesIO()
     with ZipFile(merged, "w") as archive:
-        for name, content in files.items():
-            archive.writestr(name, content)
+        for name in sorted(files):
+            entry = ZipInfo(name)
+            entry.create_system = _UNIX
+            archive.writestr(entry, files[name])
     return merged.getvalue()
 
 
 def _fetch_pure(pin: str, folder: Path, index_options: Path) -> bool:
     """Some packages publish a pure wheel beside their compiled ones."""
-    pure = ["--only-binary=:all:", "--platform=any", f"--python-version={_PYTHON}"]
+    pure = ["--only-binary=:all:", "--platform=any", f"--python-version={PYTHON}"]
     try:
         pip("download", "--no-deps", *pure, "--dest", folder, "-r", index_options, pin)
     except BuildError as error:
@@ -59,6 +68,20 @@ def _fetch_pure(pin: str, folder: Path, index_options: Path) -> bool:
             raise
         return False
     return True
+
+
+def _refuse_native(outcome: Outcome) -> None:
+    if not outcome.native:
+        return
+    native = sorted(outcome.native.items())
+    listed = ", ".join(f"{name} {version}" for name, version in native)
+    chains = [outcome.chains.get(name, []) for name, _ in native]
+    reasons = [f"  {chain[0]} needs {', which needs '.join(chain[1:])}\n" for chain in chains if chain[1:]]
+    raise BuildError(
+        f"an agent's dependencies must be pure Python, and these have only native wheels: {listed}.\n"
+        f"{''.join(sorted(reasons))}"
+        "Remove them, or what depends on them, or pin a release that is pure (for pydantic, `pydantic<2`)."
+    )
 
 
 def resolve(requirements: Requirements) -> bytes:
@@ -73,21 +96,21 @@ def resolve(requirements: Requirements) -> bytes:
             "options": options,
         }.items():
             (work / name).write_text("\n".join(content), "utf-8")
-        # Resolved as for this machine: asked for pure wheels alone, pip would fall back in silence to a release
+        # This machine's wheels count too: asked for pure wheels alone, pip would fall back in silence to a release
         # old enough to have one. The agent's Python is not the builder's, so its version does not count.
-        pip("wheel", "--ignore-requires-python", "-w", work, "-r", work / "lines", "-c", work / "constraints")
-        native = []
+        outcome = pip_for_agent(
+            "wheel", "--ignore-requires-python", "-w", work, "-r", work / "lines", "-c", work / "constraints"
+        )
+        _refuse_native(outcome)
+        # Whether a source package is native shows only once it is built.
         for wheel in sorted(work.glob("*.whl")):
             name, version = wheel.name.split("-")[:2]
             if normal_name(name) in BUILT_IN:
                 wheel.unlink()
             elif not wheel.name.endswith("-none-any.whl"):
                 wheel.unlink()
+                report(f"looking for a pure wheel of {normal_name(name)} {version}")
                 if not _fetch_pure(f"{name}=={version}", work, work / "options"):
-                    native.append(f"{normal_name(name)} {version}")
-        if native:
-            raise BuildError(
-                f"an agent's dependencies must be pure Python, and these have only native wheels: {', '.join(native)}. "
-                "Remove them, or what depends on them, or pin a release that is pure (for pydantic, `pydantic<2`)."
-            )
+                    outcome.native[normal_name(name)] = version
+        _refuse_native(outcome)
         return merge(work.glob("*.whl"))
