@@ -7,6 +7,7 @@ from wasmtime import wat2wasm
 
 GAPS = {
     **dict.fromkeys(["component", "module", "start", "realloc", "metadata", "execute", "post_return"], ""),
+    **dict.fromkeys(["heap", "instances", "given", "imports"], ""),
     "pages": "16",
     "id_type": "string",
     "result_type": "string",

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from harness import islet
-from projects import ENTRIES, new, shell
+from projects import ENTRIES, blocks, new, shell
 
 
 def contents(folder):
@@ -85,3 +85,14 @@ def test_inside_a_workspace_whose_members_match_it(tmp_path):
     names = sorted(package["name"] for package in packages(tmp_path))
     assert names == ["islet-sdk", "islet-sdk-macros", "one", "two"]
     assert str(tmp_path / "islet-sdk") in shell("cargo tree", tmp_path / "agents/two")
+
+
+def test_git_keeps_only_the_recordings_that_are_put_in_their_folder(tmp_path):
+    folder = new(tmp_path / "kept", "python")
+    [commands] = blocks(folder / "recordings/README.md", "sh")
+    assert (
+        shell(commands + "islet run . Bo --record stray.jsonl", folder)
+        == "Hello, Ada!\n" * 2 + "Hello, Bo!\n"
+    )
+    listed = shell("git init --quiet && git ls-files --others --exclude-standard '*.jsonl'", folder)
+    assert listed == "recordings/ada.jsonl\n"

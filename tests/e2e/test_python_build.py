@@ -127,8 +127,25 @@ def test_nothing_private_is_built_in_and_nothing_is_left_behind(plain):
 def test_an_unchanged_agent_is_not_built_again(plain, tmp_path):
     done = islet("build", plain["dev"] / "agent.py", "-o", tmp_path / "again.wasm")
     assert "Building" not in done.stderr
-    # Two builds never give the same bytes, since each has its own hash seed.
     assert (tmp_path / "again.wasm").read_bytes() == plain["snapshot"].read_bytes()
+
+
+@pytest.mark.parametrize(
+    "top",
+    [
+        "import sys; sys.stdout.isatty(); os.path.exists('.env')",
+        "os.write(2, b'while building')",
+        "import time; time.sleep(3600)",
+        "import time; end = time.time() + 0.01\nwhile time.time() < end: pass",
+    ],
+    ids=["streams and files", "output", "sleep", "spin"],
+)
+def test_what_the_top_level_asks_of_the_system_does_not_break_a_run(tmp_path, top):
+    body = "print('printed'); return ok(os.path.exists('x'))"
+    built = islet("build", write(tmp_path, {"agent.py": source(body, top)}), cwd=tmp_path)
+    assert built.status == 0, built.stderr
+    done = run(tmp_path / "test.wasm")
+    assert (done.data, done.stderr) == (False, "| printed\n")
 
 
 def test_a_build_error_points_at_the_author_s_line(tmp_path):
@@ -142,6 +159,14 @@ def test_a_native_wheel_is_refused_by_name(tmp_path):
     done = run(write(tmp_path, {"agent.py": source("pass"), "requirements.txt": "pydantic==2.*\n"}))
     assert done.status == 2
     assert "only native wheels: pydantic-core" in done.error["message"]
+
+
+def test_poetrys_table_is_read_and_a_file_that_is_not_read_is_named(tmp_path):
+    agent = {"agent.py": source("return ok(six.__version__)", "import six")}
+    table = '[tool.poetry.dependencies]\npython = "^3.11"\nsix = "~1.17.0"\n'
+    assert run(write(tmp_path / "poetry", {**agent, "pyproject.toml": table})).data == "1.17.0"
+    refused = run(write(tmp_path / "pipenv", {**agent, "Pipfile": '[packages]\nsix = "*"\n'}))
+    assert "Islet does not read Pipfile" in refused.error["message"]
 
 
 def test_a_missing_python_is_named():

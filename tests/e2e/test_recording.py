@@ -72,6 +72,16 @@ def test_asking_for_something_else_stops_and_shows_the_difference(probe, recordi
     assert all(text in done.error["message"] for text in shown), done.error["message"]
 
 
+def test_a_replay_says_how_its_result_differs(probe, recording, replay):
+    probe.run([{"sleep": 1}], "--record", recording)
+    assert replay().stderr == ""
+    edit(recording, "}]", '}, {\\"progress\\": \\"new\\"}]')
+    done = replay()
+    assert done.data == [None, None]
+    assert "the result differs from the recorded one" in done.stderr
+    assert "+    null," in done.stderr
+
+
 def test_only_its_owner_can_read_it_and_credential_headers_are_digests(probe, server, recording):
     api = server(Reply())
     recording.write_text("an older file")

@@ -2,6 +2,7 @@
 
 import { createRequire } from "node:module";
 import { join } from "node:path";
+import { pathToFileURL } from "node:url";
 
 /**
  * @param {string} tools The folder in which this folder's package.json is installed.
@@ -9,6 +10,15 @@ import { join } from "node:path";
  */
 export function requireFrom(tools) {
   return createRequire(join(tools, "package.json"));
+}
+
+/**
+ * @param {string} tools
+ * @param {string} path A package's name, and a module's path in it.
+ * @returns {Promise<any>}
+ */
+export function importFrom(tools, path) {
+  return import(pathToFileURL(join(tools, "node_modules", path)).href);
 }
 
 /**

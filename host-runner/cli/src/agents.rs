@@ -1,8 +1,11 @@
 //! From AGENT arguments, a config file and flags to loaded agents.
 
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use futures::stream::FuturesUnordered;
+use futures::{Stream, StreamExt, TryFutureExt, TryStreamExt};
 use islet_host::config::Config;
 use islet_host::{Agent, Host, LoadOptions};
 
@@ -68,25 +71,19 @@ impl AgentSpec {
 
     /// Builds the agent if it is source, and loads it with this config.
     pub async fn load(&self, host: &Host, form: Form) -> Result<Agent> {
-        self.load_built(host, self.build(form).await?).await
+        self.load_built(host, self.build(host, form).await?).await
     }
 
-    pub async fn build(&self, form: Form) -> Result<Built> {
+    pub async fn build(&self, host: &Host, form: Form) -> Result<Built> {
         match builders::source_folder(&self.path) {
-            Some(_) => {
-                let source = self.path.clone();
-                Ok(tokio::task::spawn_blocking(move || builders::build(&source, form)).await??)
-            }
-            None => Ok(Built { component: self.path.clone(), source: None, inputs: Vec::new() }),
+            Some(_) => Ok(builders::build(&self.path, form, host).await?),
+            None => Ok(Built::component(self.path.clone())),
         }
     }
 
     pub async fn load_built(&self, host: &Host, built: Built) -> Result<Agent> {
-        let options = LoadOptions {
-            config: self.config.clone(),
-            source: built.source.map(Into::into),
-            ..LoadOptions::default()
-        };
+        let options =
+            built.load_options(LoadOptions { config: self.config.clone(), ..LoadOptions::default() });
         Ok(host.load(&built.component, options).await?)
     }
 }
@@ -99,17 +96,29 @@ fn listed_in(file: Config) -> Vec<AgentSpec> {
     file.agents.into_values().map(spec).collect()
 }
 
-/// Loads each agent for a long-lived front, in the order given.
-pub async fn load_all(host: &Host, specs: &[AgentSpec], form: Form) -> Result<Vec<Agent>> {
-    let mut agents: Vec<Agent> = Vec::new();
-    for spec in specs {
-        let agent = spec.load(host, form).await?;
+/// Loads agents for a long-lived front, all at once. It gives each as it is ready, with its place in `specs`.
+pub fn load_each(host: &Host, specs: &[AgentSpec], form: Form) -> impl Stream<Item = Result<(usize, Agent)>> {
+    // Small components take their turns first, so that none waits for an interpreter to compile.
+    let mut queue: Vec<_> = specs.iter().enumerate().collect();
+    queue.sort_by_cached_key(|(_, spec)| spec.path.metadata().map_or(0, |file| file.len()));
+    let load =
+        |(place, spec): (usize, _)| AgentSpec::load(spec, host, form).map_ok(move |agent| (place, agent));
+    let mut owners = HashMap::new();
+    queue.into_iter().map(load).collect::<FuturesUnordered<_>>().map(move |loaded| {
+        let (place, agent) = loaded?;
         let id = &agent.metadata().id;
-        if let Some((_, other)) = agents.iter().zip(specs).find(|(other, _)| other.metadata().id == *id) {
-            bail!("{} and {} both have the id {id}", other.path.display(), spec.path.display());
+        if let Some(other) = owners.insert(id.clone(), place) {
+            let paths = specs.iter().enumerate().filter(|(at, _)| [other, place].contains(at));
+            let paths: Vec<_> = paths.map(|(_, spec)| spec.path.display().to_string()).collect();
+            bail!("{} both have the id {id}", paths.join(" and "));
         }
         agent.idle_grants(None).iter().for_each(|warning| tracing::warn!("{id}: {warning}"));
-        agents.push(agent);
-    }
-    Ok(agents)
+        Ok((place, agent))
+    })
+}
+
+/// As [`load_each`], but it gives them all at the end, in the order of `specs`.
+pub async fn load_all(host: &Host, specs: &[AgentSpec], form: Form) -> Result<Vec<Agent>> {
+    let loaded: BTreeMap<_, _> = load_each(host, specs, form).try_collect().await?;
+    Ok(loaded.into_values().collect())
 }

@@ -1,6 +1,7 @@
 //! The `islet` command.
 
 mod agents;
+mod allocator;
 mod builders;
 mod commands;
 mod conform;
@@ -16,7 +17,7 @@ mod terminal;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use commands::{build, call, dev, friday, inspect, mcp, new, package, run, serve, trace};
+use commands::{build, cache, call, dev, friday, inspect, mcp, new, package, run, serve, trace};
 use telemetry::Role;
 
 /// Build, run and serve AI agents in a WebAssembly sandbox.
@@ -29,7 +30,8 @@ struct Cli {
 
 const AFTER_HELP: &str = "\
 Exit status: 0 ok; 1 the agent failed; 2 bad usage, config, input or component; 3 the host stopped the run.
-ISLET_CACHE_DIR moves the cache, ISLET_LOG=debug says more, and ISLET_LOG_FORMAT=json logs JSON lines.
+ISLET_CACHE_DIR moves the cache, and ISLET_CACHE_LIMIT sets its size.
+ISLET_LOG=debug says more, and ISLET_LOG_FORMAT=json logs JSON lines.
 OTEL_EXPORTER_OTLP_ENDPOINT turns on traces.";
 
 #[derive(Subcommand)]
@@ -61,6 +63,8 @@ enum Command {
     Conform(conform::Args),
     /// Fetch the outcome of a job that `call --durable` queued
     Result(call::ResultArgs),
+    /// Show what the cache holds, or clear it
+    Cache(cache::Args),
     /// Print a shell's completion script
     Completions {
         /// The shell to complete in
@@ -69,8 +73,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    #[cfg(target_env = "gnu")]
-    spare_address_space();
+    allocator::spare_address_space();
     let command = friday::Args::of_launcher().map_or_else(|| Cli::parse().command, Command::Friday);
     match command {
         // It starts its own, once it knows which variables to trust.
@@ -92,6 +95,7 @@ fn main() -> ExitCode {
         Command::Call(args) => block_on(call::main(args)),
         Command::Conform(args) => block_on(conform::main(args)),
         Command::Result(args) => block_on(call::result(args)),
+        Command::Cache(args) => cache::main(args),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "islet", &mut script);
@@ -101,16 +105,6 @@ fn main() -> ExitCode {
     let status = finished.unwrap_or_else(|error| output::report(&output::failure_of(&error)));
     telemetry::flush();
     status
-}
-
-/// Glibc reserves 64 MiB for each thread that allocates, which under `ulimit -v` would leave nothing for guests.
-#[cfg(target_env = "gnu")]
-fn spare_address_space() {
-    if rustix::process::getrlimit(rustix::process::Resource::As).current.is_some() {
-        // SAFETY: no other thread exists yet.
-        #[allow(unsafe_code)]
-        let _ = unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
-    }
 }
 
 /// Runs a one-shot command on this thread: starting a thread pool would take longer than most runs.

@@ -3,17 +3,19 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use wasmtime::Engine;
+use tokio::sync::Semaphore;
 
+use crate::cache::compiled::Cache;
+use crate::cache::{CacheDir, default_cache_dir};
 use crate::capacity::{Capacity, Held, Load, Permit};
-use crate::runtime::cache::{Cache, default_cache_dir};
+use crate::runtime::compiler::Compiler;
 use crate::runtime::engine;
 use crate::{Failure, capability};
 
 /// How to set up a [`Host`]. The default suits a process that makes a few runs and exits.
 #[derive(Debug, Clone)]
 pub struct HostOptions {
-    /// Where compiled code is kept. Only the user should be able to write there.
+    /// Where compiled code is kept. Only the user should be able to write there. See [`CacheDir`].
     pub cache_dir: Option<PathBuf>,
     /// For a long-lived process: bounds admission, and takes instances from a pool.
     pub capacity: Option<Capacity>,
@@ -30,21 +32,22 @@ impl Default for HostOptions {
 pub struct Host(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
-    pub engine: Engine,
+    pub compiler: Compiler,
+    /// Turns at the slow parts of loading.
+    pub loading: Semaphore,
     capacity: Option<Capacity>,
     pub load: Load,
     pub capabilities: capability::Shared,
-    pub cache: Option<Cache>,
 }
 
 impl Host {
     /// Sets up the engine.
     pub fn new(options: HostOptions) -> Result<Self, Failure> {
         let engine = engine::build(options.capacity)?;
-        let cache = options.cache_dir.map(|dir| Cache::new(&dir, &engine));
+        let cache = options.cache_dir.map(CacheDir::new).transpose()?.map(|dir| Cache::new(dir, &engine));
         Ok(Self(Arc::new(Shared {
-            engine,
-            cache,
+            compiler: Compiler::new(engine, cache),
+            loading: Semaphore::new(engine::LOADS_AT_ONCE as usize),
             capacity: options.capacity,
             load: Load::new(options.capacity.map(engine::within_address_space)),
             capabilities: capability::Shared::default(),

@@ -18,6 +18,7 @@
 mod agent;
 pub mod backend;
 mod budget;
+pub mod cache;
 mod capability;
 mod capacity;
 pub mod config;
@@ -43,6 +44,7 @@ mod usage;
 mod world;
 
 pub use agent::{Agent, LoadOptions, RunOptions};
+pub use cache::{CACHE_RETENTION, default_cache_dir};
 pub use capability::CallCount;
 pub use capacity::{Capacity, Held, Permit};
 pub use failure::{Failure, FailureKind};
@@ -51,7 +53,6 @@ pub use host::{Host, HostOptions};
 pub use outcome::{Attempt, Envelope, Outcome, Success, Suspension};
 pub use reporter::{Event, EventSink};
 pub use request::{RequestContext, RunRequest};
-pub use runtime::cache::{CACHE_RETENTION, default_cache_dir};
 pub use secrets::looks_like_credential;
 pub use usage::Usage;
 

@@ -21,10 +21,12 @@ impl<'a> AgentInfo<'a> {
     }
 }
 
+pub fn duplicate_id(id: &str) -> Failure {
+    Failure::new(FailureKind::Config, format!("two agents have the id {id}"))
+}
+
 pub fn refuse_duplicate_ids(agents: &[Agent]) -> Result<(), Failure> {
     let mut seen = HashSet::new();
-    match agents.iter().map(|agent| &agent.metadata().id).find(|id| !seen.insert(*id)) {
-        Some(id) => Err(Failure::new(FailureKind::Config, format!("two agents have the id {id}"))),
-        None => Ok(()),
-    }
+    let repeated = agents.iter().map(|agent| &agent.metadata().id).find(|id| !seen.insert(*id));
+    repeated.map_or(Ok(()), |id| Err(duplicate_id(id)))
 }

@@ -29,6 +29,7 @@
 //!
 //! | To | Use |
 //! |---|---|
+//! | Serve each agent as soon as it is loaded | [`Worker::expect_agents`] |
 //! | Deploy a new version of an agent | [`Worker::replace`], or [`reload`] to follow a file |
 //! | Run an agent that a worker serves on NATS | [`call()`] |
 //! | Queue a job and wait for its outcome | [`jobs::JobHandle`] |
@@ -58,4 +59,4 @@ pub use agents::AgentInfo;
 pub use async_nats;
 pub use call::call;
 pub use capacity::CapacityOptions;
-pub use worker::{DEFAULT_DRAIN_TIMEOUT, Worker};
+pub use worker::{Arrivals, DEFAULT_DRAIN_TIMEOUT, Worker};

@@ -13,11 +13,13 @@
 
   (core module $heap
     (memory (export "memory") {pages})
+    {heap}
     (global $next (mut i32) (i32.const 0x80000))
     (func (export "realloc") (param i32 i32 i32 i32) (result i32)
       (global.get $next)
       (global.set $next (i32.and (i32.add (global.get $next) (i32.add (local.get 3) (i32.const 7))) (i32.const -8)))))
   (core instance $heap (instantiate $heap))
+  {instances}
   (alias core export $heap "memory" (core memory $memory))
   (alias core export $heap "realloc" (core func $realloc))
 
@@ -28,6 +30,7 @@
 
   (core module $main
     (import "heap" "memory" (memory 1))
+    {imports}
     (import "heap" "realloc" (func $realloc (param i32 i32 i32 i32) (result i32)))
     (import "host" "missing-env" (func $missing-env (param i32 i32)))
     (import "host" "subscribe" (func $subscribe (param i64) (result i32)))
@@ -46,6 +49,7 @@
     (func (export "post-return") (param i32) {post_return}))
   (core instance $main (instantiate $main
     (with "heap" (instance $heap))
+    {given}
     (with "host" (instance
       (export "missing-env" (func $missing-env))
       (export "subscribe" (func $subscribe))

@@ -3,8 +3,7 @@
 read SOURCE                          print the program, then its requirements, as two lines of JSON
 toolchain OUT                        install the componentizer and compile the standard library
 dependencies OUT TOOLCHAIN FILE      write dependencies.zip for the requirements that `read` printed
-runtime OUT TOOLCHAIN WIT DEV_WIT    write the dev runtime as component.wasm
-snapshot OUT TOOLCHAIN WIT BUNDLE    write a self-contained component.wasm
+interpreter OUT WIT DEV_WIT          add component.wasm to the toolchain, once the preamble is there
 """
 
 import json
@@ -12,6 +11,7 @@ import sys
 from pathlib import Path
 
 from islet_builder import BuildError
+from islet_builder.other_tools import unread
 from islet_builder.requirements import requirements_of
 from islet_builder.sources import find_entry, gather
 
@@ -19,8 +19,10 @@ from islet_builder.sources import find_entry, gather
 def _read(source: Path) -> None:
     entry = find_entry(source)
     sources = gather(entry)
-    requirements = requirements_of(entry.parent, sources[entry.name])
-    print(json.dumps({"entry": entry.name, "sources": sources}, sort_keys=True))
+    requirements = requirements_of(entry.parent, sources[entry.name], sources)
+    print(
+        json.dumps({"entry": entry.name, "sources": sources, "advice": unread(entry.parent)}, sort_keys=True)
+    )
     print(json.dumps(requirements))
 
 
@@ -29,17 +31,17 @@ def _run(command: str, paths: list[Path]) -> None:
         return _read(*paths)
     # `read` comes before every run, so only the other commands pay for these imports.
     from islet_builder import componentize, wheels
+    from islet_builder.progress import report
 
     if command == "toolchain":
         componentize.install(*paths)
     elif command == "dependencies":
         out, toolchain, requirements = paths
         library = wheels.resolve(json.loads(requirements.read_bytes()))
+        report("compiling them")
         (out / "dependencies.zip").write_bytes(componentize.precompile(toolchain, library))
-    elif command == "runtime":
-        componentize.runtime(*paths)
-    elif command == "snapshot":
-        componentize.snapshot(*paths)
+    elif command == "interpreter":
+        componentize.interpreter(*paths)
     else:
         raise BuildError(__doc__)
 

@@ -1,4 +1,4 @@
-"""Running componentize-py on a staged copy of the SDK. It never sees the author's folder or environment."""
+"""Running componentize-py on a staged copy of `islet_boot`. It never sees the author's folder or environment."""
 
 import shutil
 import subprocess
@@ -9,16 +9,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from islet_builder import BuildError
+from islet_builder.progress import report
 from islet_builder.wheels import merge, pip
 
 _COMPONENTIZER = "componentize-py==0.25.1"
 _TIME_ZONES = "tzdata==2026.6"
 
-_HOME = Path(__file__).parents[2]
-_PACKAGES = ("src/islet", "src/friday_agent_sdk", "runtime/islet_runtime")
+_BOOT = Path(__file__).parents[2] / "runtime/islet_boot"
 _LAUNCH = "import sys; sys.path.insert(0, sys.argv.pop(1)); import componentize_py; componentize_py.script()"
-# A build takes seconds, so only a top level that never ends gets this far.
-_PATIENCE_SECONDS = 900
+_WORLD = "include islet:agent/agent@0.1.0; export islet:dev/source@0.1.0; export islet:dev/snapshot@0.1.0;"
 
 
 class _Stage:
@@ -31,9 +30,7 @@ class _Stage:
         self.wit = folder / "wit"
         self.wit.mkdir()
         self.output = ""
-        for package in _PACKAGES:
-            ignore = shutil.ignore_patterns("__pycache__")
-            shutil.copytree(_HOME / package, self.mounted / Path(package).name, ignore=ignore)
+        shutil.copytree(_BOOT, self.mounted / _BOOT.name, ignore=shutil.ignore_patterns("__pycache__"))
         # Given no virtual environment, componentize-py would add the builder's own site-packages.
         (folder / "venv/site-packages").mkdir(parents=True)
 
@@ -43,7 +40,7 @@ class _Stage:
             shutil.copytree(package, self.wit / "deps" / package.name)
 
     def run(self, app: str, component: Path) -> bool:
-        """Whether the component was made. An app that stops the build on purpose leaves a file that says why."""
+        """Whether the component was made."""
         launch: list[str | Path] = [
             sys.executable,
             "-I",
@@ -53,26 +50,19 @@ class _Stage:
             self._toolchain / "componentizer",
         ]
         arguments: list[str | Path] = ["-d", self.wit, "-w", "component", "componentize", "-p", self.mounted]
-        try:
-            done = subprocess.run(
-                [*launch, *arguments, f"islet_runtime.{app}", "-o", component],
-                cwd=self._folder,
-                env={"VIRTUAL_ENV": str(self._folder / "venv"), "TMPDIR": str(self._folder)},
-                capture_output=True,
-                text=True,
-                errors="replace",
-                timeout=_PATIENCE_SECONDS,
-            )
-        except subprocess.TimeoutExpired:
-            raise BuildError(f"importing the agent did not end within {_PATIENCE_SECONDS} seconds") from None
+        done = subprocess.run(
+            [*launch, *arguments, f"islet_boot.{app}", "-o", component],
+            cwd=self._folder,
+            env={"VIRTUAL_ENV": str(self._folder / "venv"), "TMPDIR": str(self._folder)},
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
         self.output = done.stderr.strip()
         return done.returncode == 0
 
     def failure(self) -> BuildError:
-        report = self.mounted / "error.txt"
-        return BuildError(
-            report.read_text("utf-8") if report.exists() else f"componentize-py failed:\n{self.output}"
-        )
+        return BuildError(f"componentize-py failed:\n{self.output}")
 
 
 @contextmanager
@@ -81,43 +71,40 @@ def _staged(toolchain: Path) -> Iterator[_Stage]:
         yield _Stage(Path(folder), toolchain)
 
 
-def precompile(toolchain: Path, library: bytes, *, standard: bool = False) -> bytes:
-    """Adds bytecode to a zip of modules and, if `standard`, the standard library."""
+def _precompile(stage: _Stage, library: bytes) -> bytes:
+    stage.define_world()
+    (stage.mounted / "library.zip").write_bytes(library)
+    stage.run("precompile", stage.mounted / "unused.wasm")
+    if not (stage.mounted / "compiled.zip").exists():
+        raise stage.failure()
+    return (stage.mounted / "compiled.zip").read_bytes()
+
+
+def precompile(toolchain: Path, library: bytes) -> bytes:
+    """Adds bytecode to a zip of modules."""
     with _staged(toolchain) as stage:
-        stage.define_world()
-        (stage.mounted / "library.zip").write_bytes(library)
-        if standard:
-            (stage.mounted / "standard").touch()
-        stage.run("precompile", stage.mounted / "unused.wasm")
-        if not (stage.mounted / "compiled.zip").exists():
-            raise stage.failure()
-        return (stage.mounted / "compiled.zip").read_bytes()
+        return _precompile(stage, library)
 
 
 def install(toolchain: Path) -> None:
     wheel_only = ("--no-deps", "--only-binary=:all:")
+    report("downloading componentize-py (1 of 3)")
     pip("install", *wheel_only, "--no-compile", "--target", toolchain / "componentizer", _COMPONENTIZER)
     with tempfile.TemporaryDirectory() as downloads:
         pip("download", *wheel_only, "--dest", downloads, _TIME_ZONES)
         zones = merge(Path(downloads).glob("*.whl"))
-    (toolchain / "stdlib.zip").write_bytes(precompile(toolchain, zones, standard=True))
-
-
-def runtime(out: Path, toolchain: Path, wit: Path, dev_wit: Path) -> None:
+    report("compiling the standard library (2 of 3)")
     with _staged(toolchain) as stage:
-        stage.define_world("include islet:agent/agent@0.1.0; import islet:dev/source@0.1.0;", wit, dev_wit)
-        shutil.copy(toolchain / "stdlib.zip", stage.mounted)
-        if not stage.run("dev", out / "component.wasm"):
-            raise stage.failure()
+        (stage.mounted / "standard").touch()
+        (toolchain / "stdlib.zip").write_bytes(_precompile(stage, zones))
+        shutil.copy(stage.mounted / "first.pyc", toolchain)
 
 
-def snapshot(out: Path, toolchain: Path, wit: Path, bundle: Path) -> None:
+def interpreter(toolchain: Path, wit: Path, dev_wit: Path) -> None:
+    report("linking the interpreter (3 of 3)")
     with _staged(toolchain) as stage:
-        stage.define_world("include islet:agent/agent@0.1.0;", wit)
-        shutil.copy(toolchain / "stdlib.zip", stage.mounted)
-        shutil.copy(bundle, stage.mounted / "bundle")
-        made = stage.run("snapshot", out / "component.wasm")
-        if not made and (stage.mounted / "plan.pickle").exists():
-            made = stage.run("snapshot", out / "component.wasm")
-        if not made:
+        stage.define_world(_WORLD, wit, dev_wit)
+        for name in ("stdlib.zip", "preamble.abi3.so"):
+            shutil.copy(toolchain / name, stage.mounted)
+        if not stage.run("exports", toolchain / "component.wasm"):
             raise stage.failure()

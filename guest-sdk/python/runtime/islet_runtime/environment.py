@@ -6,7 +6,7 @@ from typing import Any
 
 from wit_world.imports import report
 
-from islet_runtime.archive import AGENT
+from islet_boot.archive import AGENT
 from islet_runtime.values import text
 
 

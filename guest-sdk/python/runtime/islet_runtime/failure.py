@@ -3,19 +3,24 @@
 import traceback
 
 from islet._errors import describe
-from islet_runtime import STAGE
+from islet_boot import STAGE
+from islet_boot.archive import SDK
 from islet_runtime.values import text
 
-_OURS = (f"{STAGE}/", "/world/", "<frozen importlib")
+_OURS = (SDK, f"{STAGE}/", "/world/", "<frozen importlib")
 _ASYNCIO = "/python/asyncio/"
+
+# From the builder: the project's files that may list a missing module, and that it does not read.
+import_advice: list[str] = []
 
 
 def _hint(error: BaseException) -> str | None:
     if isinstance(error, ModuleNotFoundError):
-        return (
+        general = (
             "An agent can import the modules beside it, the pure-Python standard library, and the pure-Python "
             "dependencies in its pyproject.toml or requirements.txt."
         )
+        return " ".join([general, *import_advice])
     if isinstance(error, OSError) and not isinstance(error, TimeoutError):
         return "An agent has no files, sockets or subprocesses. Use ctx.http and ctx.tools."
     if isinstance(error, RuntimeError) and "new thread" in str(error):

@@ -1,13 +1,9 @@
 """The world's two exports, less the question of where the program comes from."""
 
-import os
 import random
 import sys
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 from componentize_py_types import Err
@@ -26,7 +22,7 @@ from islet import (
     _json,
 )
 from islet._agent import Handler, call_handler
-from islet_runtime import STAGE, archive, environment, failure, loop
+from islet_runtime import environment, failure
 from islet_runtime.capabilities import HostHttp, HostStream, HostTools, http_request
 from islet_runtime.llm import HostLlm, llm_request
 from islet_runtime.program import LoadError, Program
@@ -44,25 +40,6 @@ _context = AgentContext(
     http=HostHttp(),
     stream=HostStream(),
 )
-
-
-def prepare() -> None:
-    """Sets the interpreter up for an agent."""
-    for package in ("islet", "friday_agent_sdk"):
-        for file in Path(STAGE, package).glob("*.py"):
-            import_module(f"{package}.{file.stem}".removesuffix(".__init__"))
-    # What reporting an exception imports on first use.
-    preload(["ast", "linecache", "tokenize", "unicodedata", "annotationlib"])
-    archive.install(Path(STAGE, "stdlib.zip").read_bytes())
-    loop.install()
-    vars(os)["environ"] = environment.process
-
-
-def preload(modules: Iterable[str]) -> None:
-    for module in modules:
-        # A module that cannot work here raises again when the agent imports it.
-        with suppress(ImportError):
-            import_module(module)
 
 
 def _fill(given: Any) -> AgentContext:
@@ -143,23 +120,24 @@ def rehearse() -> None:
     _context.session = None
 
 
-class BaseGuest:
-    def program(self) -> Program:
-        raise NotImplementedError
+class Guest:
+    program: Program
+    known_metadata: Any = None
 
     def metadata(self) -> Any:
         try:
-            return self.program().describe()
+            return self.known_metadata or self.program.describe()
         except LoadError as error:
             message = text(str(error), "a message")
         raise Err(message)
 
     def execute(self, prompt: str, context: Any) -> Any:
         try:
+            random.seed()
             # The context comes first, since the entry module may read `os.environ`.
             ctx = _fill(context)
             environment.process.running = True
-            registration, schema = self.program().load()
+            registration, schema = self.program.load()
             return _run(registration.handler, schema, prompt, ctx)
         except BaseException as error:
             # The agent may have closed stderr, or run out of memory; its error matters more than the traceback.

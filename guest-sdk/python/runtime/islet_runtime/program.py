@@ -2,12 +2,15 @@
 
 import json
 import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from importlib import import_module
 from importlib.util import module_from_spec
 from typing import Any
 
 from islet._agent import Registration, input_type, registered
-from islet_runtime import archive
-from islet_runtime.failure import full_report
+from islet_boot import archive
+from islet_runtime.failure import full_report, import_advice
 from islet_runtime.metadata import describe_agent
 
 # CPython imports these before it looks at a script's folder, so a sibling cannot replace them.
@@ -18,14 +21,22 @@ class LoadError(Exception):
     """The agent cannot be loaded. The message is for its author."""
 
 
+def preload(modules: Iterable[str]) -> None:
+    for module in modules:
+        # A module that cannot work here raises again when the agent imports it.
+        with suppress(ImportError):
+            import_module(module)
+
+
 class Program:
-    """A bundle is one line of JSON, `{"entry", "sources"}`, and then the zip of any dependencies."""
+    """A bundle is one line of JSON, `{"entry", "sources", "advice"}`, and then the zip of any dependencies."""
 
     def __init__(self, bundle: bytes) -> None:
-        line, _, dependencies = bundle.partition(b"\n")
-        program = json.loads(line)
-        if dependencies:
-            archive.mount_zip(archive.DEPENDENCIES, dependencies)
+        end = bundle.index(b"\n") + 1
+        program = json.loads(bundle[:end])
+        if end < len(bundle):
+            archive.mount_zip(archive.DEPENDENCIES, bundle)
+        import_advice.extend(program["advice"])
         self.tree = archive.mount_sources(program["sources"])
         self.top_level = {name.partition("/")[0].removesuffix(".py") for name in self.tree.modules}
         self._entry: str = program["entry"]

@@ -1,26 +1,25 @@
 """A self-contained component: the agent is loaded while it is built, so that a run starts at the handler.
 
 An agent whose top level reads the clock, randomness or the environment must not have those values baked in. Such a
-first pass writes a plan and stops. The builder then makes a second, which does all that is safe ahead of time and
-leaves the rest to each run.
+first pass gives a plan. A second, in a fresh instance, does all that is safe ahead of time and leaves the rest to each
+run.
 """
 
 import dis
-import os
 import pickle
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from types import CodeType, FrameType
-from typing import Any, NoReturn
+from typing import Any
 
-from islet_runtime import STAGE, archive, environment
-from islet_runtime.guest import BaseGuest, preload, prepare, rehearse
-from islet_runtime.heap import freeze
-from islet_runtime.program import LoadError, Program
+from componentize_py_types import Err
 
-_PLAN = Path(STAGE, "plan.pickle")
+from islet_boot import archive
+from islet_runtime import environment
+from islet_runtime.program import LoadError, Program, preload
+from islet_runtime.values import text
+
 _CLOCKS = {"time", "monotonic", "perf_counter", "process_time", "clock_gettime", "localtime", "gmtime"}
 _CLOCKS |= {f"{name}_ns" for name in _CLOCKS} | {"strftime", "ctime", "asctime"}
 # What the standard library imports only once these names are used.
@@ -65,13 +64,15 @@ def _watching() -> Iterator[set[str]]:
 
 @contextmanager
 def _silenced() -> Iterator[None]:
-    # componentize-py fails on more than 10 kB of output. The streams stay in place, for loggers to hold on to.
+    # A build shows none of what the top level prints. The streams stay in place, for loggers to hold on to.
     streams = vars(sys.stdout), vars(sys.stderr)
     for stream in streams:
         stream["write"] = len
-    yield
-    for stream in streams:
-        del stream["write"]
+    try:
+        yield
+    finally:
+        for stream in streams:
+            del stream["write"]
 
 
 def _wanted(code: CodeType) -> Iterator[str]:
@@ -86,9 +87,9 @@ def _wanted(code: CodeType) -> Iterator[str]:
             yield from _wanted(constant)
 
 
-def _compile_ahead(program: Program) -> None:
+def compile_ahead(program: Program) -> None:
     own = program.top_level | _ACTS_ON_IMPORT
-    for name in program.tree.modules:
+    for name in sorted(program.tree.modules):
         # A sibling that does not compile raises when it is imported.
         with suppress(SyntaxError):
             preload(
@@ -96,49 +97,27 @@ def _compile_ahead(program: Program) -> None:
             )
 
 
-def _stop(file: Path, content: bytes) -> NoReturn:
-    file.write_bytes(content)
-    os._exit(1)
-
-
-def _load_ahead(program: Program) -> Any:
+def load_ahead(program: Program) -> tuple[Any, bytes | None]:
+    """The agent's metadata and, if this instance must not be kept, the plan for another."""
     before = set(sys.modules)
     try:
         with _silenced(), _watching() as varying:
             metadata = program.describe()
     except LoadError as error:
-        _stop(Path(STAGE, "error.txt"), str(error).encode())
-    if varying:
-        loaded = {
-            name: getattr(module, "__dict__", {})
-            for name, module in sys.modules.items()
-            if name not in before
-        }
-        safe = [name for name, module in loaded.items() if _root_of(module) not in {archive.AGENT, *varying}]
-        _stop(
-            _PLAN,
-            pickle.dumps(
-                (metadata, [name for name in safe if name.partition(".")[0] not in program.top_level])
-            ),
-        )
+        raise Err(text(str(error), "a message")) from None
+    if not varying:
+        return metadata, None
+    loaded = {
+        name: getattr(module, "__dict__", {}) for name, module in sys.modules.items() if name not in before
+    }
+    safe = [name for name, module in loaded.items() if _root_of(module) not in {archive.AGENT, *varying}]
+    return metadata, pickle.dumps(
+        (metadata, [name for name in safe if name.partition(".")[0] not in program.top_level])
+    )
+
+
+def follow(plan: bytes) -> Any:
+    """Imports what the first pass found safe, and gives the metadata."""
+    metadata, safe = pickle.loads(plan)
+    preload(safe)
     return metadata
-
-
-class Guest(BaseGuest):
-    def program(self) -> Program:
-        return _program
-
-    def metadata(self) -> Any:
-        return _metadata
-
-
-prepare()
-_program = Program(Path(STAGE, "bundle").read_bytes())
-if _PLAN.exists():
-    _metadata, _safe = pickle.loads(_PLAN.read_bytes())
-    preload(_safe)
-else:
-    _metadata = _load_ahead(_program)
-_compile_ahead(_program)
-rehearse()
-freeze()

@@ -1,30 +1,40 @@
 //! Running the other programs that a build needs.
 
-use std::io::ErrorKind;
+use std::io::{BufRead, BufReader, ErrorKind, Read, Seek};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail};
-use islet_host::STEP_SPANS;
 
-/// Shows progress until it is dropped: a spinner on a terminal, and one line otherwise.
-pub fn step(label: &str) -> tracing::Span {
-    tracing::info_span!(target: STEP_SPANS, "step", label)
-}
+use super::workshop::Step;
 
-/// Runs a program and gives its stdout. `how_to_install` is for when it is missing; if it fails, the error is what it printed.
-pub fn run(command: &mut Command, how_to_install: &str) -> Result<Vec<u8>> {
+/// Runs a program and gives its stdout, less the lines that start with `progress: `, which go to `step` as they come.
+/// `how_to_install` is for when it is missing; if it fails, the error is what it printed.
+pub fn run(command: &mut Command, step: Option<&Step>, how_to_install: &str) -> Result<Vec<u8>> {
     let program = command.get_program().to_string_lossy().into_owned();
-    let output = match command.stdin(Stdio::null()).output() {
-        Err(error) if error.kind() == ErrorKind::NotFound => bail!("cannot find {program}; {how_to_install}"),
-        output => output.with_context(|| format!("cannot run {program}"))?,
-    };
-    if output.status.success() {
-        return Ok(output.stdout);
+    // A file cannot fill up and stall the program while its stdout is being read.
+    let mut errors = tempfile::tempfile().context("cannot make a temporary file")?;
+    let mut child =
+        match command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(errors.try_clone()?).spawn() {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                bail!("cannot find {program}; {how_to_install}")
+            }
+            spawned => spawned.with_context(|| format!("cannot run {program}"))?,
+        };
+    let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+    for line in child.stdout.take().into_iter().flat_map(|pipe| BufReader::new(pipe).split(b'\n')) {
+        let line = line?;
+        match step.zip(line.strip_prefix(b"progress: ")) {
+            Some((step, progress)) => step.report(&String::from_utf8_lossy(progress)),
+            None => stdout.extend([line.as_slice(), b"\n"].concat()),
+        }
     }
-    match String::from_utf8_lossy(if output.stderr.is_empty() { &output.stdout } else { &output.stderr })
-        .trim()
-    {
-        "" => bail!("{program} failed: {}", output.status),
+    let status = child.wait()?;
+    if status.success() {
+        return Ok(stdout);
+    }
+    errors.rewind().and_then(|()| errors.read_to_end(&mut stderr))?;
+    match String::from_utf8_lossy(if stderr.is_empty() { &stdout } else { &stderr }).trim() {
+        "" => bail!("{program} failed: {status}"),
         printed => bail!("{printed}"),
     }
 }

@@ -1,5 +1,6 @@
 //! Rust agents, built by Cargo.
 
+use std::env;
 use std::io::{BufRead, BufReader, ErrorKind, Seek};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -7,6 +8,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 
+use super::workshop::Step;
 use super::{Built, Form, programs};
 
 const TARGET: &str = "wasm32-wasip2";
@@ -25,7 +27,7 @@ pub fn build(source: &Path, form: Form) -> Result<Built> {
         Compiled::Component(component) => component,
         Compiled::LacksTarget(error) => return Err(error),
     };
-    Ok(Built { inputs: inputs(&component), component, source: None })
+    Ok(Built { inputs: inputs(&component), ..Built::component(component) })
 }
 
 /// Cargo lists the files that it read beside the component as a Makefile rule, with a backslash before each space in a path.
@@ -37,13 +39,25 @@ fn inputs(component: &Path) -> Vec<PathBuf> {
 
 /// Runs in the source folder, so that it changes the toolchain that Cargo picks there.
 fn add_target(source: &Path) -> Result<()> {
-    let _step = programs::step(&format!("Adding Rust's {TARGET} target"));
+    let _step = Step::new(&format!("Adding Rust's {TARGET} target for {}", source.display()));
     let mut rustup = Command::new("rustup");
     rustup.args(["target", "add", TARGET]).current_dir(source);
-    let added = programs::run(&mut rustup, "install the target the way that you installed Rust");
+    let added = programs::run(&mut rustup, None, "install the target the way that you installed Rust");
     added
         .map(drop)
         .with_context(|| format!("Rust lacks the {TARGET} target, and `rustup target add {TARGET}` failed"))
+}
+
+/// Panic messages name their files, which would put the builder's home in the component and make its bytes differ.
+/// Cargo adds these flags to the user's own `build.rustflags`, and drops them if other flags are set.
+fn without_home_paths() -> String {
+    let homes =
+        [("CARGO_HOME", ".cargo"), ("RUSTUP_HOME", ".rustup")].into_iter().filter_map(|(variable, name)| {
+            let home =
+                env::var_os(variable).map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(name)))?;
+            Some(format!("--remap-path-prefix={}={name}", home.to_str()?))
+        });
+    format!("build.rustflags={}", toml::Value::from(homes.collect::<Vec<_>>()))
 }
 
 enum Compiled {
@@ -95,6 +109,7 @@ impl<'a> Package<'a> {
         let mut cargo = Command::new("cargo");
         cargo.current_dir(self.folder).args(["rustc", "--lib", "--release", "--target", TARGET]);
         cargo.args(["--color", "never", "--message-format", "json-render-diagnostics"]);
+        cargo.arg("--config").arg(without_home_paths());
         if self.has_default_members {
             cargo.args(["--package", &self.name]);
         }
@@ -146,9 +161,8 @@ impl<'a> Package<'a> {
                 Some("Blocking") if line.contains("package cache") => {}
                 Some("Blocking") => tracing::info!("Waiting for another Cargo build to finish"),
                 Some(_) => {
-                    report.step.get_or_insert_with(|| {
-                        programs::step(&format!("Building {}", self.folder.display()))
-                    });
+                    let label = || Step::new(&format!("Building {}", self.folder.display()));
+                    report.step.get_or_insert_with(label).report(line.trim());
                 }
             }
         }
@@ -175,7 +189,7 @@ impl<'a> Package<'a> {
 
 #[derive(Default)]
 struct Report {
-    step: Option<tracing::Span>,
+    step: Option<Step>,
     diagnostics: String,
 }
 

@@ -20,9 +20,10 @@ pub struct Args {
 }
 
 pub async fn main(args: Args) -> Result<ExitCode> {
-    let built = build(&args.source, Form::Snapshot)?;
+    let host = Host::new(HostOptions::default())?;
+    let built = build(&args.source, Form::Snapshot, &host).await?;
     // Loading proves that the result is an agent, and leaves its compiled code in the cache.
-    let agent = Host::new(HostOptions::default())?.load(&built.component, LoadOptions::default()).await?;
+    let agent = host.load(&built.component, built.load_options(LoadOptions::default())).await?;
     let target = args.output.unwrap_or_else(|| format!("{}.wasm", agent.metadata().id).into());
     File::open(&built.component)
         .and_then(|component| files::replace(&target, component, 0o666))

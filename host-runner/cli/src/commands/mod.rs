@@ -1,6 +1,7 @@
 //! One module for each command: its arguments, and what it prints.
 
 pub mod build;
+pub mod cache;
 pub mod call;
 pub mod dev;
 pub mod friday;

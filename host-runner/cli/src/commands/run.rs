@@ -45,7 +45,8 @@ async fn load_and_run(args: &Args) -> Result<Outcome> {
         _ => Journal::Off,
     };
     let host = Host::new(HostOptions::default())?;
-    let agent = AgentSpec::one(&args.agent, &args.grants)?.load(&host, Form::Dev).await?;
+    let form = Form::for_run(&journal);
+    let agent = AgentSpec::one(&args.agent, &args.grants)?.load(&host, form).await?;
     let terminated = signals::termination()?;
     let outcome = tokio::select! {
         outcome = run_with_progress(&agent, request, journal) => outcome,

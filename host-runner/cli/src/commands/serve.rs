@@ -1,9 +1,11 @@
 //! `islet serve`: a long-lived worker that hosts many agents, on NATS and on HTTP.
 
 use std::path::PathBuf;
+use std::pin::pin;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use futures::TryStreamExt;
 use futures::future::try_join_all;
 use islet_host::config::{Size, Span};
 use islet_host::{Host, HostOptions, LoadOptions};
@@ -16,7 +18,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use crate::agents::{self, AgentSpec};
 use crate::builders::{self, Form};
 use crate::flags::{BrokerFlags, Grants, HttpFlags, JobFlags};
-use crate::{output, signals};
+use crate::{allocator, output, signals};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -75,21 +77,13 @@ async fn serve(args: Args) -> Result<()> {
         CapacityOptions { max_runs: args.max_runs, max_memory_total: args.max_memory_total }.resolve()?;
     let host = Host::new(HostOptions { capacity: Some(capacity), ..HostOptions::default() })?;
     let triggers = try_join_all(specs.iter().map(ReloadTriggers::new)).await?;
-    let agents = agents::load_all(&host, &specs, Form::Snapshot).await?;
-    let ids: Vec<_> = agents.iter().map(|agent| agent.metadata().id.clone()).collect();
-    let (worker, jobs) = (Worker::new(host, agents)?, args.jobs.options());
-    if jobs.is_some() {
-        worker.refuse_plain_credentials()?;
-    }
-    worker.versions().iter().for_each(|version| tracing::info!("serving {version}"));
-    for (triggers, id) in triggers.into_iter().zip(ids) {
-        tokio::spawn(triggers.keep_current(worker.clone(), id));
-    }
+    let worker = Worker::new(host.clone(), Vec::new())?;
+    let arrivals = worker.expect_agents();
 
-    let terminated = signals::termination()?;
+    let mut terminated = pin!(signals::termination()?);
     let mut addresses = Vec::new();
     if let Some(client) = &client {
-        if let Some(jobs) = jobs {
+        if let Some(jobs) = args.jobs.options() {
             worker.serve_jobs(client, jobs).await?;
         }
         worker.serve_nats(client).await?;
@@ -98,12 +92,31 @@ async fn serve(args: Args) -> Result<()> {
     if let Some(http) = http {
         addresses.push(format!("http://{}", worker.serve_http(http)?));
     }
-    output::print(&format!("listening on {}\n", addresses.join(" and ")))?;
+    let addresses = addresses.join(" and ");
 
-    terminated.await;
+    let load = async {
+        let mut triggers: Vec<_> = triggers.into_iter().map(Some).collect();
+        let mut loaded = pin!(agents::load_each(&host, &specs, Form::Snapshot));
+        while let Some((place, agent)) = loaded.try_next().await? {
+            let (id, version) = (agent.metadata().id.clone(), arrivals.add(agent, place).await?);
+            tracing::info!("serving {version} on {addresses}");
+            if let Some(triggers) = triggers.get_mut(place).and_then(Option::take) {
+                tokio::spawn(triggers.keep_current(host.clone(), worker.clone(), id));
+            }
+        }
+        drop(arrivals);
+        allocator::release_free_memory();
+        output::print(&format!("listening on {addresses}\n"))?;
+        std::future::pending().await
+    };
+    // An agent that cannot be loaded ends the worker, but not the runs that the others have begun.
+    let ended = tokio::select! {
+        () = &mut terminated => Ok(()),
+        failed = load => failed,
+    };
     let second_signal = signals::termination()?;
     worker.drain_until(args.drain_timeout.0, second_signal).await;
-    Ok(())
+    ended
 }
 
 /// What calls for a new version of one agent: a change to its component, and SIGHUP.
@@ -119,7 +132,7 @@ impl ReloadTriggers {
         Ok(Self { spec: spec.clone(), reloader, hangups: signal(SignalKind::hangup())? })
     }
 
-    async fn keep_current(mut self, worker: Worker, id: String) {
+    async fn keep_current(mut self, host: Host, worker: Worker, id: String) {
         // Source is half edited most of the time, so it is rebuilt only when asked.
         let is_component = builders::source_folder(&self.spec.path).is_none();
         loop {
@@ -127,12 +140,14 @@ impl ReloadTriggers {
                 () = self.reloader.changed(), if is_component => {}
                 _ = self.hangups.recv() => {}
             }
+            let mut kept = None;
             let build = async {
-                let built = self.spec.build(Form::Snapshot).await;
-                built.map(|built| built.component).map_err(|error| output::failure_of(&error))
+                let built = self.spec.build(&host, Form::Snapshot).await;
+                Ok(kept.insert(built.map_err(|error| output::failure_of(&error))?).component.clone())
             };
             // A failure is logged, and the old version goes on serving.
             let _ = self.reloader.rebuild(&worker, &id, build).await;
+            allocator::release_free_memory();
         }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use islet_host::config::Config;
 use islet_host::journal::{Journal, Recording, RecordingFile};
-use islet_host::{Agent, FailureKind, GUEST_LOG, Host, HostOptions, LoadOptions, RunOptions, RunRequest};
+use islet_host::{Agent, FailureKind, GUEST_LOG, Host, LoadOptions, RunOptions, RunRequest};
 use serde_json::{Map, Value, json};
 use tokio::sync::Mutex;
 use tracing::Level;
@@ -28,9 +28,8 @@ pub struct Direct {
 }
 
 impl Direct {
-    pub fn new(built: Built) -> Result<Self> {
-        let host = Host::new(HostOptions::default())?;
-        Ok(Self { host, built, stage: Arc::default(), agents: Mutex::default() })
+    pub fn new(host: Host, built: Built) -> Self {
+        Self { host, built, stage: Arc::default(), agents: Mutex::default() }
     }
 
     pub fn component(&self) -> &Path {
@@ -42,14 +41,9 @@ impl Direct {
         if let Some((_, agent)) = agents.iter().find(|(known, _)| *known == config) {
             return Ok(agent.clone());
         }
-        let source = self.built.source.as_deref().map(Arc::from);
-        let options = LoadOptions {
-            config: config.clone(),
-            backends: self.stage.backends(),
-            source,
-            shared_env: false,
-        };
-        let agent = self.host.load(&self.built.component, options).await?;
+        let options =
+            LoadOptions { config: config.clone(), backends: self.stage.backends(), ..LoadOptions::default() };
+        let agent = self.host.load(&self.built.component, self.built.load_options(options)).await?;
         agents.push((config, agent.clone()));
         Ok(agent)
     }

@@ -16,6 +16,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail, ensure};
 use futures::StreamExt;
 use islet_host::config::{Config, Span};
+use islet_host::{Host, HostOptions};
 use serde_json::{Map, Value, json};
 
 use self::case::{Case, Group, Route};
@@ -74,8 +75,10 @@ impl Runner {
         };
         // Friday only ever runs snapshots.
         let form = if friday.is_some() { Form::Snapshot } else { Form::Dev };
-        let built = AgentSpec { path: args.guest.clone(), config: Config::default() }.build(form).await?;
-        Ok(Self { direct: Direct::new(built)?, friday, timeout: args.timeout })
+        let host = Host::new(HostOptions::default())?;
+        let built =
+            AgentSpec { path: args.guest.clone(), config: Config::default() }.build(&host, form).await?;
+        Ok(Self { direct: Direct::new(host, built), friday, timeout: args.timeout })
     }
 
     /// Asks the guest which groups it lacks. This also compiles it once, before any bridge needs it.

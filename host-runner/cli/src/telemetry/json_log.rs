@@ -4,12 +4,13 @@ use islet_host::{STEP_SPANS, TELEMETRY_SPANS};
 use opentelemetry::trace::TraceContextExt;
 use serde_json::{Map, Value};
 use tracing::field::{Field, Visit};
-use tracing::span::{Attributes, Id};
+use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Level, Metadata};
 use tracing_subscriber::Registry;
 use tracing_subscriber::filter::{Targets, filter_fn};
 use tracing_subscriber::layer::{Context, Layer};
 
+use super::steps::StepLog;
 use crate::terminal::{printable, stderr};
 
 /// The fields of a run's span that go on each of its lines, and their names there.
@@ -33,6 +34,10 @@ struct Fields(Map<String, Value>);
 impl Fields {
     fn set(&mut self, name: &str, value: impl Into<Value>) {
         self.0.insert(name.to_owned(), value.into());
+    }
+
+    fn text(&self, name: &str) -> &str {
+        self.0.get(name).and_then(Value::as_str).unwrap_or_default()
     }
 
     fn new_line(level: Level, target: &str) -> Self {
@@ -81,6 +86,10 @@ impl Layer<Registry> for JsonLog {
         if attributes.metadata().target() == STEP_SPANS {
             let mut line = Fields::of_line(attributes.metadata());
             attributes.record(&mut line);
+            context
+                .span(id)
+                .iter()
+                .for_each(|span| span.extensions_mut().insert(StepLog::new(line.text("message"))));
             stderr::write(&line.into_line(), warning);
         } else if let Some(span) = context.span(id) {
             let mut all = Fields::default();
@@ -88,6 +97,18 @@ impl Layer<Registry> for JsonLog {
             let kept =
                 RUN_FIELDS.iter().filter_map(|&(field, name)| Some((name.into(), all.0.remove(field)?)));
             span.extensions_mut().insert(Fields(kept.collect()));
+        }
+    }
+
+    fn on_record(&self, id: &Id, values: &Record<'_>, context: Context<'_, Registry>) {
+        let Some(span) = context.span(id) else { return };
+        let mut extensions = span.extensions_mut();
+        let Some(step) = extensions.get_mut::<StepLog>() else { return };
+        let (mut recorded, mut line) = (Fields::default(), Fields::of_line(span.metadata()));
+        values.record(&mut recorded);
+        if let Some(message) = step.line(recorded.text("progress")) {
+            line.set("message", message);
+            stderr::write(&line.into_line(), warning);
         }
     }
 

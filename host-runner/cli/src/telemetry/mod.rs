@@ -2,6 +2,7 @@
 
 mod json_log;
 mod otlp;
+mod steps;
 mod text_log;
 
 use islet_host::TELEMETRY_SPANS;

@@ -5,10 +5,12 @@ use std::fmt::Write as _;
 use console::style;
 use islet_host::{GUEST_LOG, STEP_SPANS};
 use tracing::field::{Field, Visit};
-use tracing::span::{Attributes, Id};
+use tracing::span::{Attributes, Id, Record};
 use tracing::{Level, Subscriber};
 use tracing_subscriber::layer::{Context, Layer};
+use tracing_subscriber::registry::LookupSpan;
 
+use super::steps::StepLog;
 use crate::terminal::{line, spinner};
 
 pub struct TextLog {
@@ -32,13 +34,13 @@ impl Visit for Text {
 
     fn record_debug(&mut self, field: &Field, value: &dyn std::fmt::Debug) {
         let _ = match field.name() {
-            "message" | "label" => write!(self.words, "{value:?}"),
+            "message" | "label" | "progress" => write!(self.words, "{value:?}"),
             name => write!(self.words, " {name}={value:?}"),
         };
     }
 }
 
-impl<S: Subscriber> Layer<S> for TextLog {
+impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TextLog {
     fn on_event(&self, event: &tracing::Event<'_>, _: Context<'_, S>) {
         let mut text = Text::default();
         event.record(&mut text);
@@ -55,15 +57,28 @@ impl<S: Subscriber> Layer<S> for TextLog {
         }
     }
 
-    fn on_new_span(&self, span: &Attributes<'_>, id: &Id, _: Context<'_, S>) {
+    fn on_new_span(&self, span: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
         if span.metadata().target() == STEP_SPANS {
             let mut label = Text::default();
             span.record(&mut label);
+            context.span(id).iter().for_each(|span| span.extensions_mut().insert(StepLog::new(&label.words)));
             if spinner::is_live() {
                 spinner::start(Some(id.clone()), &label.words)
             } else {
                 line("", &label.words)
             }
+        }
+    }
+
+    fn on_record(&self, id: &Id, values: &Record<'_>, context: Context<'_, S>) {
+        let Some(span) = context.span(id) else { return };
+        let (mut extensions, mut progress) = (span.extensions_mut(), Text::default());
+        let Some(step) = extensions.get_mut::<StepLog>() else { return };
+        values.record(&mut progress);
+        if spinner::is_live() {
+            spinner::relabel(Some(id), &step.with_progress(&progress.words));
+        } else if let Some(text) = step.line(&progress.words) {
+            line("", &text);
         }
     }
 

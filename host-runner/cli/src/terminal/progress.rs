@@ -26,7 +26,7 @@ impl RunProgress {
         Arc::new(move |event| {
             let text = event.describe();
             if is_live {
-                spinner::relabel(&text);
+                spinner::relabel(None, &text);
             }
             line(style("· ").cyan().for_stderr(), &text);
         })

@@ -47,9 +47,9 @@ pub fn clear_all() {
     SPINNERS.lock().drain(..).for_each(|(_, spinner)| spinner.finish_and_clear());
 }
 
-/// Changes the words beside the spinner that is drawn.
-pub fn relabel(label: &str) {
-    if let Some((_, spinner)) = SPINNERS.lock().last() {
+/// Changes the words beside a spinner.
+pub fn relabel(id: Option<&Id>, label: &str) {
+    if let Some((_, spinner)) = SPINNERS.lock().iter().rfind(|(owner, _)| owner.as_ref() == id) {
         spinner.set_message(one_line(label));
     }
 }

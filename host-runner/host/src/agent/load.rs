@@ -13,7 +13,6 @@ use crate::env::EnvPolicy;
 use crate::journal::Cursor;
 use crate::pipeline::Access;
 use crate::reporter::Reporter;
-use crate::runtime::cache::Cache;
 use crate::runtime::instance;
 use crate::runtime::program::{Program, unloadable};
 use crate::runtime::state::RunState;
@@ -34,23 +33,22 @@ pub struct LoadOptions {
     pub shared_env: bool,
     /// The source for a runtime component that takes it at run time.
     pub source: Option<Arc<[u8]>>,
+    /// What to call it while it is compiled. The default is the name of its file.
+    pub name: Option<String>,
 }
 
 impl Host {
     /// Compiles a component, reads its metadata and binds it to its grants.
     pub async fn load(&self, path: &Path, options: LoadOptions) -> Result<Agent, Failure> {
         let source = options.source.clone();
-        let cached = self
-            .0
-            .cache
-            .as_ref()
-            .and_then(|cache| Program::from_cache(&self.0.engine, cache, path, source.as_ref()));
-        let program = match cached {
+        let program = match Program::from_cache(&self.0.compiler, path, source.clone()) {
             Some(program) => program,
             None => {
-                let (host, file) = (self.0.clone(), path.to_owned());
-                let compile =
-                    move || Program::from_file(&host.engine, host.cache.as_ref(), &file, source.as_ref());
+                let _turn = self.0.loading.acquire().await;
+                let file_name = || path.file_name().unwrap_or_default().display().to_string();
+                let (host, file, name) =
+                    (self.0.clone(), path.to_owned(), options.name.clone().unwrap_or_else(file_name));
+                let compile = move || Program::from_file(&host.compiler, &file, &name, source);
                 let compiled =
                     tokio::task::spawn_blocking(compile).await.unwrap_or_else(|error| Err(error.to_string()));
                 compiled.map_err(|fault| unloadable(path, fault))?
@@ -60,14 +58,12 @@ impl Host {
     }
 
     async fn bind(&self, program: Program, options: LoadOptions) -> Result<Agent, Failure> {
-        let LoadOptions { mut config, backends, shared_env, source } = options;
+        let LoadOptions { mut config, backends, shared_env, .. } = options;
         config.check().map_err(|fault| Failure::new(FailureKind::Config, fault))?;
         let env_file = config.env_file.as_deref().map(read_env_file).transpose()?.unwrap_or_default();
 
         let unusable = |fault| Failure::new(FailureKind::Component, fault);
-        // A runtime component's metadata depends on the source that it is given.
-        let cache = self.0.cache.as_ref().filter(|_| source.is_none());
-        let metadata = Arc::new(read_metadata(&program, cache, &config.limits).await.map_err(unusable)?);
+        let metadata = Arc::new(read_metadata(self, &program, &config.limits).await.map_err(unusable)?);
 
         pin_declared_servers(&mut config, &metadata).map_err(unusable)?;
         let config = Arc::new(config);
@@ -80,14 +76,13 @@ impl Host {
     }
 }
 
-async fn read_metadata(
-    program: &Program,
-    cache: Option<&Cache>,
-    limits: &Limits,
-) -> Result<Metadata, String> {
+async fn read_metadata(host: &Host, program: &Program, limits: &Limits) -> Result<Metadata, String> {
+    // A runtime component's metadata depends on the source that it is given.
+    let cache = host.0.compiler.cache.as_ref().filter(|_| program.source.is_none());
     if let Some(known) = cache.and_then(|cache| cache.load_metadata(&program.digest)) {
         return Ok(known);
     }
+    let _turn = host.0.loading.acquire().await;
     let seam = Seam::new(
         Cursor::new(Timestamp::now(), None),
         rand::random(),

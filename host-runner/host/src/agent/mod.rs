@@ -3,6 +3,7 @@
 mod asks;
 mod load;
 mod prepare;
+mod snapshot;
 mod span;
 
 use std::pin::pin;

@@ -10,7 +10,7 @@ use super::entry::unwritable;
 use crate::capability::Capability;
 use crate::text::cut;
 use crate::world::Metadata;
-use crate::{Failure, FailureKind};
+use crate::{Failure, FailureKind, Outcome};
 
 pub(crate) struct CallForm {
     pub(super) request: Box<RawValue>,
@@ -34,8 +34,6 @@ impl CallForm {
     }
 
     fn pretty(&self, with_settings: bool) -> String {
-        let pretty =
-            |json: &RawValue| tree(json).map_or_else(|| json.to_string(), |tree| format!("{tree:#}"));
         let settings = self.settings.as_deref().filter(|_| with_settings);
         let settings = settings.map(|settings| format!("settings: {}\n", pretty(settings)));
         format!("{}\n{}", pretty(&self.request), settings.unwrap_or_default())
@@ -47,6 +45,10 @@ fn is_same(recorded: &RawValue, asked: &RawValue) -> bool {
     recorded.get() == asked.get() || tree(recorded).is_some_and(|recorded| Some(recorded) == tree(asked))
 }
 
+fn pretty(json: &RawValue) -> String {
+    tree(json).map_or_else(|| json.to_string(), |tree| format!("{tree:#}"))
+}
+
 fn tree(json: &RawValue) -> Option<Value> {
     serde_json::from_str(json.get()).ok()
 }
@@ -55,8 +57,25 @@ pub(super) fn diverged(what: &str, recorded: Option<&CallForm>, asked: Option<&C
     let with_settings = recorded.is_some_and(|recorded| recorded.settings.is_some());
     let [recorded, asked] =
         [recorded, asked].map(|call| call.map(|call| call.pretty(with_settings)).unwrap_or_default());
-    let diff = similar::TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&recorded, &asked);
-    let diff = diff.unified_diff().header("recorded", "asked now").to_string();
-    let lines: Vec<_> = diff.lines().take(200).map(|line| cut(line, 2000)).collect();
-    Failure::new(FailureKind::Diverged, format!("replay diverged: {what}\n{}", lines.join("\n")))
+    let diff = diff(&recorded, &asked, "asked now");
+    Failure::new(FailureKind::Diverged, format!("replay diverged: {what}\n{diff}"))
+}
+
+/// How a replay that ran to its end differs in its result, if it does. An edit may well mean it to.
+pub(super) fn changed_result(recorded: &Outcome, replayed: &Outcome) -> Option<String> {
+    if replayed.result.as_ref().is_err_and(|failure| failure.kind == FailureKind::Diverged) {
+        return None;
+    }
+    let [recorded, replayed] = [to_raw_value(recorded).ok()?, to_raw_value(replayed).ok()?];
+    if is_same(&recorded, &replayed) {
+        return None;
+    }
+    let diff = diff(&format!("{}\n", pretty(&recorded)), &format!("{}\n", pretty(&replayed)), "now");
+    Some(format!("the result differs from the recorded one\n{diff}"))
+}
+
+fn diff(recorded: &str, new: &str, heading: &str) -> String {
+    let diff = similar::TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(recorded, new);
+    let diff = diff.unified_diff().header("recorded", heading).to_string();
+    diff.lines().take(200).map(|line| cut(line, 2000)).collect::<Vec<_>>().join("\n")
 }

@@ -10,7 +10,7 @@ use futures::future::{BoxFuture, Either};
 use jiff::Timestamp;
 use serde_json::value::RawValue;
 
-use super::call_form::{CallForm, diverged};
+use super::call_form::{CallForm, changed_result, diverged};
 use super::turns::{Item, Past, Started, Turn, Wake};
 use super::{Entry, JournalSink};
 use crate::failure::Origin;
@@ -18,6 +18,10 @@ use crate::{Event, Failure, FailureKind, Outcome, Usage};
 
 /// Stops a guest that spins on the clock from filling a disk or a broker.
 const MAX_ENTRIES: u32 = 2_000_000;
+
+/// The first of January 2026.
+const SIMULATED_START: Timestamp = Timestamp::constant(1_767_225_600, 0);
+const SIMULATED_MICROS_PER_READING: u64 = 100;
 
 pub(crate) type Stored = Either<BoxFuture<'static, Result<(), Failure>>, Ready<Result<(), Failure>>>;
 
@@ -33,6 +37,8 @@ pub(crate) struct Cursor {
     started: Timestamp,
     /// When this attempt began, and how many microseconds into the run that was.
     origin: (Instant, u64),
+    /// Whether time passes only as the guest reads the clock or waits.
+    is_simulated: bool,
     /// The latest time that the guest knows to have passed, so that its clock never goes back.
     latest: u64,
 }
@@ -49,8 +55,14 @@ impl Cursor {
             usage,
             started,
             origin,
+            is_simulated: false,
             latest: 0,
         }
+    }
+
+    /// With no journal, and a clock that reads the same on any day and machine.
+    pub fn simulated() -> Self {
+        Self { is_simulated: true, ..Self::new(SIMULATED_START, None) }
     }
 
     /// With no sink, the run may not go beyond `entries`.
@@ -90,6 +102,9 @@ impl Cursor {
     }
 
     fn live_time(&self) -> u64 {
+        if self.is_simulated {
+            return self.latest.saturating_add(SIMULATED_MICROS_PER_READING);
+        }
         self.origin.1.saturating_add(self.origin.0.elapsed().as_micros() as u64)
     }
 
@@ -139,7 +154,7 @@ impl Cursor {
     }
 
     pub fn time_until(&self, at: u64) -> Duration {
-        Duration::from_micros(at.saturating_sub(self.live_time()))
+        Duration::from_micros(if self.is_simulated { 0 } else { at.saturating_sub(self.live_time()) })
     }
 
     /// Takes the journal's next call, which must be the one that is asked for. Gives `None` if the call is new.
@@ -257,6 +272,9 @@ impl Cursor {
         }
         if let Some(recorded) = self.recorded_end.as_ref().filter(|_| self.is_replay) {
             outcome.usage = recorded.usage;
+            if let Some(difference) = changed_result(recorded, &outcome) {
+                tracing::warn!("{difference}");
+            }
         }
         // The limit on entries must not keep out the one that says so.
         self.written = 0;

@@ -8,7 +8,7 @@ use wasmparser::{
     Instance, Parser, Payload,
 };
 
-use super::engine::MAX_INSTANCES;
+use super::engine::{MAX_INSTANCES, MAX_MEMORIES, MAX_TABLES};
 
 /// Everything but code, data and custom sections, counted once for each instance. CPython has a tenth of this.
 const MAX_DECLARED_BYTES: u64 = 4 << 20;
@@ -18,6 +18,8 @@ const MAX_DECLARED_BYTES: u64 = 4 << 20;
 struct Cost {
     instances: u64,
     declared_bytes: u64,
+    memories: u64,
+    tables: u64,
 }
 
 /// A module or component that is being read. A definition that it only refers to has no known cost.
@@ -37,7 +39,7 @@ pub(crate) enum Fault {
     Excessive(String),
 }
 
-/// Refuses a component that expands into too many instances or declarations.
+/// Refuses a component that expands into too many instances, memories, tables or declarations.
 pub(crate) fn expansion(wasm: &[u8]) -> Result<(), Fault> {
     let (mut scope, mut outer) = (Scope::default(), Vec::new());
     for payload in Parser::new(0).parse_all(wasm) {
@@ -61,8 +63,14 @@ pub(crate) fn expansion(wasm: &[u8]) -> Result<(), Fault> {
 impl Scope {
     fn read(&mut self, section: Payload<'_>) -> Result<(), Fault> {
         let declared_bytes = section.as_section().map_or(0, |(_, range)| range.len() as u64);
-        self.add(Cost { instances: 0, declared_bytes })?;
+        self.add(Cost { declared_bytes, ..Cost::default() })?;
         match section {
+            Payload::MemorySection(memories) => {
+                self.add(Cost { memories: memories.count().into(), ..Cost::default() })?;
+            }
+            Payload::TableSection(tables) => {
+                self.add(Cost { tables: tables.count().into(), ..Cost::default() })?
+            }
             Payload::InstanceSection(instances) => {
                 for instance in instances {
                     if let Instance::Instantiate { module_index, .. } = instance? {
@@ -127,7 +135,13 @@ impl Scope {
     fn add(&mut self, more: Cost) -> Result<(), Fault> {
         self.cost.instances += more.instances;
         self.cost.declared_bytes += more.declared_bytes;
-        if self.cost.instances > MAX_INSTANCES.into() {
+        self.cost.memories += more.memories;
+        self.cost.tables += more.tables;
+        if self.cost.memories > MAX_MEMORIES.into() || self.cost.tables > MAX_TABLES.into() {
+            let limit =
+                format!("a component may have at most {MAX_MEMORIES} memories and {MAX_TABLES} tables");
+            Err(Fault::Excessive(limit))
+        } else if self.cost.instances > MAX_INSTANCES.into() {
             Err(Fault::Excessive(format!("a component may have at most {MAX_INSTANCES} instances")))
         } else if self.cost.declared_bytes > MAX_DECLARED_BYTES {
             let limit =

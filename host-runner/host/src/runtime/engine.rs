@@ -21,8 +21,11 @@ pub(crate) const MAX_TABLES: u32 = 16;
 pub(crate) const MAX_TABLE_ELEMENTS: usize = 200_000;
 pub(crate) const MAX_INSTANCES: u32 = 500;
 
-/// Slots beyond `max_runs`, so that a full worker can still read a new component's metadata.
-const SPARE_SLOTS: u32 = 8;
+/// Each holds a whole component in memory, or an instance.
+pub(crate) const LOADS_AT_ONCE: u32 = 4;
+
+/// Slots beyond `max_runs`, so that a full worker can still load components.
+const SPARE_SLOTS: u32 = 2 * LOADS_AT_ONCE;
 
 /// What a memory can grow by without moving, where address space is limited.
 const ROOM_TO_GROW: u64 = 16 << 20;
@@ -88,7 +91,7 @@ fn pool(capacity: Capacity) -> PoolingAllocationConfig {
         .total_memories(slots)
         // Each toolchain's components have one memory and up to four tables.
         .total_tables(slots.saturating_mul(4))
-        .total_core_instances(slots.saturating_mul(MAX_INSTANCES))
+        .total_core_instances(slots.saturating_mul(MAX_INSTANCES + 1))
         .max_memories_per_module(MAX_MEMORIES)
         .max_tables_per_module(MAX_TABLES)
         .table_elements(MAX_TABLE_ELEMENTS)

@@ -27,10 +27,21 @@ const MAX_METADATA_BYTES: usize = 1 << 20;
 const MAX_HANDLES: usize = 30_000;
 
 /// Why a guest did not return.
-enum Stop {
+pub(super) enum Stop {
     /// It passed the host more at once than its store allows.
     TooMuchData,
     Failed(Failure),
+}
+
+impl From<Stop> for Failure {
+    fn from(stop: Stop) -> Self {
+        match stop {
+            Stop::Failed(failure) => failure,
+            Stop::TooMuchData => {
+                Self::new(FailureKind::Limit, "the agent passed the host over 64 MiB at once")
+            }
+        }
+    }
 }
 
 type Execute<'a> = TypedFunc<(&'a str, &'a Context), (AgentResult,)>;
@@ -57,6 +68,7 @@ pub(crate) async fn execute(
     let guest = async {
         let instance = program.pre.instantiate_async(&mut store).await?;
         has_started = true;
+        mount_source(program, &mut store, instance).await?;
         let execute: Execute<'_> = export(&mut store, instance, &program.execute)?;
         execute.call_async(&mut store, (prompt, context)).await
     };
@@ -70,10 +82,7 @@ pub(crate) async fn execute(
         {
             Err(Failure::worker_out_of_memory())
         }
-        Err(Stop::Failed(failure)) => Err(failure),
-        Err(Stop::TooMuchData) => {
-            Err(Failure::new(FailureKind::Limit, "the agent passed the host over 64 MiB at once"))
-        }
+        Err(stop) => Err(stop.into()),
     };
     seam.end(result).await
 }
@@ -85,6 +94,7 @@ pub(crate) async fn metadata(program: &Program, state: RunState) -> Result<Metad
     let mut store = new_store(program, state, MAX_METADATA_BYTES);
     let guest = async {
         let instance = program.pre.instantiate_async(&mut store).await?;
+        mount_source(program, &mut store, instance).await?;
         // So that it is the load which fails, and not every run.
         let _: Execute<'_> = export(&mut store, instance, &program.execute)?;
         export(&mut store, instance, &program.metadata)?.call_async(&mut store, ()).await
@@ -107,7 +117,21 @@ pub(crate) async fn metadata(program: &Program, state: RunState) -> Result<Metad
     Ok(metadata)
 }
 
-fn new_store(program: &Program, state: RunState, max_copy_bytes: usize) -> Store<RunState> {
+async fn mount_source(
+    program: &Program,
+    store: &mut Store<RunState>,
+    instance: Instance,
+) -> wasmtime::Result<()> {
+    let Some((mount, source)) = &program.source else { return Ok(()) };
+    // An engine times each call into it, and those readings must not use up the ones that a recording holds.
+    store.data_mut().seam.hold_clock(true);
+    // Boxed, so that other runs do not carry room for it.
+    let mounted = Box::pin(export(store, instance, mount)?.call_async(&mut *store, (&**source,))).await;
+    store.data_mut().seam.hold_clock(false);
+    mounted
+}
+
+pub(super) fn new_store(program: &Program, state: RunState, max_copy_bytes: usize) -> Store<RunState> {
     let mut store = Store::new(program.pre.engine(), state);
     store.limiter(|state| &mut state.memory);
     store.set_hostcall_fuel(max_copy_bytes);
@@ -118,7 +142,7 @@ fn new_store(program: &Program, state: RunState, max_copy_bytes: usize) -> Store
     store
 }
 
-fn export<P: ComponentNamedList + Lower, R: ComponentNamedList + Lift>(
+pub(super) fn export<P: ComponentNamedList + Lower, R: ComponentNamedList + Lift>(
     store: &mut Store<RunState>,
     instance: Instance,
     index: &ComponentExportIndex,
@@ -133,7 +157,7 @@ fn export<P: ComponentNamedList + Lower, R: ComponentNamedList + Lift>(
 }
 
 /// A guest computes only while it is being polled, and the epoch ends each poll within a time slice.
-async fn within_limits<R>(
+pub(super) async fn within_limits<R>(
     limits: &Limits,
     cpu: &CpuMeter,
     mut guest: Pin<&mut impl Future<Output = wasmtime::Result<R>>>,

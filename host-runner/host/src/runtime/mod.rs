@@ -1,10 +1,12 @@
 //! Wasmtime: from a file to compiled code, and from that to one fresh instance within its limits.
 
-pub mod cache;
 mod checks;
+pub mod compiler;
 pub mod engine;
+pub mod image;
 pub mod instance;
 mod link;
 mod memory;
 pub mod program;
+pub mod snapshot;
 pub mod state;

@@ -44,6 +44,8 @@ pub(crate) struct Seam {
     is_live: bool,
     longest_wait: Duration,
     suspension: Option<Box<Suspension>>,
+    /// Set while the clock stands still, to its one reading if there has been one.
+    held_clock: Option<Option<u64>>,
     seed: [u8; 32],
     random: Option<Box<ChaCha20Rng>>,
 }
@@ -61,6 +63,7 @@ impl Seam {
             is_live: false,
             longest_wait: Duration::MAX,
             suspension: None,
+            held_clock: None,
             random: None,
             reporter,
             journal,
@@ -155,7 +158,14 @@ impl Seam {
 
     /// Nanoseconds since 1970. It never goes back, so it serves as the monotonic clock too.
     pub fn now(&mut self) -> Result<u64, Failure> {
-        Ok(self.journal.read_clock()?.saturating_mul(1000).saturating_add(self.start_nanos()))
+        let reading = self.held_clock.flatten().map_or_else(|| self.journal.read_clock(), Ok)?;
+        self.held_clock = self.held_clock.map(|_| Some(reading));
+        Ok(reading.saturating_mul(1000).saturating_add(self.start_nanos()))
+    }
+
+    /// While the clock is held, all readings of it are one.
+    pub fn hold_clock(&mut self, is_held: bool) {
+        self.held_clock = is_held.then_some(None);
     }
 
     pub fn fill_random(&mut self, bytes: &mut [u8]) {

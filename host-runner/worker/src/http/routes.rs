@@ -76,9 +76,9 @@ async fn route(front: &Front, request: Request<Incoming>) -> Response {
         _ if front.metrics_only && !matches!(path, "/metrics" | "/healthz") => {
             not_found("the paths of --metrics are GET /healthz and /metrics")
         }
-        (_, Some(id)) => match worker.served(id) {
+        (_, Some(id)) => match worker.served_or_expected(id).await {
             Some(served) if method == Method::POST => {
-                TraceParent::from_http(request.headers()).adopt(run(front, served, request)).await
+                TraceParent::from_http(request.headers()).adopt(run(front, &served, request)).await
             }
             Some(_) => wrong_method("POST"),
             None => not_found("this worker has no such agent; GET /agents lists them"),
@@ -156,7 +156,7 @@ fn media_types(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &s
 }
 
 fn list_agents(worker: &WorkerState) -> Vec<u8> {
-    let agents: Vec<_> = worker.agents.iter().map(|served| served.agent()).collect();
+    let agents: Vec<_> = worker.agents().iter().map(|served| served.agent()).collect();
     framed("", &agents.iter().map(AgentInfo::of).collect::<Vec<_>>(), "")
 }
 

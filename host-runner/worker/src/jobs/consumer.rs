@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_nats::Client;
 use async_nats::jetstream::consumer::{AckPolicy, PullConsumer, pull};
 use async_nats::jetstream::{AckKind, Message};
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
 use islet_host::{Failure, Permit};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
@@ -37,17 +37,18 @@ struct QueueConsumer {
 pub async fn start(worker: &Arc<WorkerState>, client: &Client, options: JobOptions) -> Result<(), Failure> {
     let (store, quarantine) = (Store::new(client.clone()), Arc::new(Semaphore::new(1)));
     store.create_streams(options.streams).await?;
-    for served in &worker.agents {
-        let queue = open_queue(&store, &served.id).await?;
-        let runner = JobRunner {
-            worker: worker.clone(),
-            served: served.clone(),
-            options,
-            quarantine: quarantine.clone(),
-        };
-        let consumer = Arc::new(QueueConsumer { runner, store: store.clone().retrying_forever() });
-        worker.tasks.spawn(worker.draining.child_token().run_until_cancelled_owned(consumer.pull(queue)));
-    }
+    let shared = (worker.clone(), store, quarantine);
+    let subscribe = move |served| {
+        let (worker, store, quarantine) = shared.clone();
+        consume(JobRunner { worker, served, options, quarantine }, store).boxed()
+    };
+    worker.for_each_agent(Box::new(subscribe)).await
+}
+
+async fn consume(runner: JobRunner, store: Store) -> Result<(), Failure> {
+    let (queue, worker) = (open_queue(&store, &runner.served.id).await?, runner.worker.clone());
+    let consumer = Arc::new(QueueConsumer { runner, store: store.retrying_forever() });
+    worker.tasks.spawn(worker.draining.child_token().run_until_cancelled_owned(consumer.pull(queue)));
     Ok(())
 }
 

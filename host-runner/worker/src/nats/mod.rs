@@ -10,10 +10,11 @@ use async_nats::Client;
 use islet_host::Failure;
 
 use self::endpoint::Endpoint;
+use self::service::Endpoints;
 use self::statistics::Statistics;
 use crate::broker::{cannot_subscribe, round_trip};
 use crate::wire;
-use crate::worker::Worker;
+use crate::worker::{ServedAgent, Worker, WorkerState};
 
 impl Worker {
     /// Answers `islet.{id}.execute` and NATS service discovery in the background, until the worker drains.
@@ -21,22 +22,27 @@ impl Worker {
     pub async fn serve_nats(&self, client: &Client) -> Result<(), Failure> {
         let worker = &self.state;
         worker.brokers.lock().push(client.clone());
-        let mut endpoints = Vec::new();
-        for served in &worker.agents {
-            let requests =
-                client.queue_subscribe(wire::execute_subject(&served.id), wire::QUEUE_GROUP.to_owned());
-            let requests = requests.await.map_err(cannot_subscribe)?;
-            let endpoint = Arc::new(Endpoint {
-                worker: worker.clone(),
-                served: served.clone(),
-                client: client.clone(),
-                statistics: Statistics::default(),
-            });
-            worker.tasks.spawn(endpoint.clone().listen(requests));
-            endpoints.push(endpoint);
-        }
-        service::register(client, endpoints, worker.draining.clone()).await.map_err(cannot_subscribe)?;
+        let endpoints = Endpoints::default();
+        service::register(client, endpoints.clone(), worker.draining.clone())
+            .await
+            .map_err(cannot_subscribe)?;
+        let front = (worker.clone(), client.clone(), endpoints);
+        worker.for_each_agent(Box::new(move |served| Box::pin(subscribe(front.clone(), served)))).await?;
         round_trip(client).await;
         Ok(())
     }
+}
+
+async fn subscribe(
+    (worker, client, endpoints): (Arc<WorkerState>, Client, Endpoints),
+    served: Arc<ServedAgent>,
+) -> Result<(), Failure> {
+    let requests = client.queue_subscribe(wire::execute_subject(&served.id), wire::QUEUE_GROUP.to_owned());
+    let requests = requests.await.map_err(cannot_subscribe)?;
+    let statistics = Statistics::default();
+    let endpoint = Arc::new(Endpoint { worker: worker.clone(), served, client: client.clone(), statistics });
+    worker.tasks.spawn(endpoint.clone().listen(requests));
+    endpoints.lock().push(endpoint);
+    round_trip(&client).await;
+    Ok(())
 }

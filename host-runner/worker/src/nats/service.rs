@@ -8,6 +8,7 @@ use std::sync::Arc;
 use async_nats::{Client, SubscribeError};
 use futures::StreamExt;
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
@@ -16,16 +17,18 @@ use crate::wire;
 
 const NAME: &str = "islet";
 
+pub type Endpoints = Arc<Mutex<Vec<Arc<Endpoint>>>>;
+
 struct Service {
     id: String,
     started: Timestamp,
-    endpoints: Vec<Arc<Endpoint>>,
+    endpoints: Endpoints,
 }
 
 /// Answers discovery until `ended`.
 pub async fn register(
     client: &Client,
-    endpoints: Vec<Arc<Endpoint>>,
+    endpoints: Endpoints,
     ended: CancellationToken,
 ) -> Result<(), SubscribeError> {
     let service =
@@ -51,6 +54,8 @@ pub async fn register(
 
 impl Service {
     fn answer(&self, verb: &str) -> Value {
+        let mut all = self.endpoints.lock().clone();
+        all.sort_by_key(|endpoint| endpoint.served.position);
         let endpoints = |describe: fn(&Endpoint) -> Value| -> Value {
             let with_identity = |endpoint: &Arc<Endpoint>| {
                 let id = &endpoint.served.id;
@@ -60,7 +65,7 @@ impl Service {
                     describe(endpoint),
                 )
             };
-            self.endpoints.iter().map(with_identity).collect()
+            all.iter().map(with_identity).collect()
         };
         let particulars = match verb {
             "INFO" => json!({ "description": "Runs sandboxed AI agents", "endpoints": endpoints(metadata) }),
@@ -70,7 +75,7 @@ impl Service {
             }
             _ => json!({}),
         };
-        let agents: Vec<_> = self.endpoints.iter().map(|endpoint| endpoint.served.id.as_str()).collect();
+        let agents: Vec<_> = all.iter().map(|endpoint| endpoint.served.id.as_str()).collect();
         let identity = json!({
             "type": format!("io.nats.micro.v1.{}_response", verb.to_lowercase()),
             "name": NAME,

@@ -84,7 +84,7 @@ impl Reloader {
     ) -> Result<(), Failure> {
         let served = worker.served(id)?;
         self.loaded = stamp(&self.path).await;
-        let swapped = async { self.swap(worker, served, &build.await?).await }.await;
+        let swapped = async { self.swap(worker, &served, &build.await?).await }.await;
         match &swapped {
             Ok(()) => tracing::info!("now serving {}", served.describe()),
             Err(failure) => tracing::warn!("still serving {}: {failure}", served.describe()),

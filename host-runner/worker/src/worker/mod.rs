@@ -1,5 +1,6 @@
 //! A worker's life: from loaded agents, through new versions, to the drain. Each front adds its own `serve_` method.
 
+mod arrivals;
 mod served;
 mod state;
 mod streamed;
@@ -12,6 +13,7 @@ use islet_host::config::Span;
 use islet_host::{Agent, Failure, FailureKind, Host};
 use tokio::time::timeout;
 
+pub use self::arrivals::Arrivals;
 pub use self::served::ServedAgent;
 pub use self::state::WorkerState;
 pub use self::streamed::{Step, StreamedRun};
@@ -38,12 +40,14 @@ impl Worker {
         refuse_duplicate_ids(&agents)?;
         let unbounded = || Failure::new(FailureKind::Config, "a worker's host needs `HostOptions::capacity`");
         let capacity = host.capacity().ok_or_else(unbounded)?;
-        Ok(Self { state: Arc::new(WorkerState::new(host, capacity, agents)) })
+        let state = WorkerState::new(host, capacity);
+        agents.into_iter().try_for_each(|agent| state.insert(agent, 0).map(drop))?;
+        Ok(Self { state: Arc::new(state) })
     }
 
     /// The id, version and short digest of each agent that new runs get, for a log.
     pub fn versions(&self) -> Vec<String> {
-        self.state.agents.iter().map(|served| served.describe()).collect()
+        self.state.agents().iter().map(|served| served.describe()).collect()
     }
 
     /// Gives new runs `agent` in place of the one with its id. Runs in progress finish on the old version.
@@ -51,12 +55,12 @@ impl Worker {
         self.served(&agent.metadata().id)?.replace(agent)
     }
 
-    /// Fails if an agent sees a credential as a plain variable, and makes [`replace`](Self::replace) refuse
-    /// such a version from now on. A guest may copy what it sees into a call or an event, and so into a journal.
+    /// Fails if an agent sees a credential as a plain variable, and refuses such an agent or version
+    /// from now on. A guest may copy what it sees into a call or an event, and so into a journal.
     ///
     /// [`serve_jobs`](Self::serve_jobs) does this itself. Call it earlier to fail before any front has started.
     pub fn refuse_plain_credentials(&self) -> Result<(), Failure> {
-        self.state.agents.iter().try_for_each(|served| served.refuse_plain_credentials())
+        self.state.refuse_plain_credentials()
     }
 
     /// Takes no more work, gives the runs in progress up to `limit` to finish, and shuts the agents down.
@@ -68,7 +72,7 @@ impl Worker {
 
     /// Drains, but stops waiting for the runs as soon as `interrupt` resolves.
     pub async fn drain_until(&self, limit: Duration, interrupt: impl Future<Output = ()>) {
-        let WorkerState { host, agents, tasks, draining, stopping, brokers, .. } = &*self.state;
+        let WorkerState { host, tasks, draining, stopping, brokers, subscribers, .. } = &*self.state;
         tracing::info!("draining {} runs, for up to {}", host.active_runs(), Span(limit));
         draining.cancel();
         tasks.close();
@@ -83,10 +87,11 @@ impl Worker {
         let _ = timeout(FLUSH_TIMEOUT, tasks.wait()).await;
         let brokers = std::mem::take(&mut *brokers.lock());
         let _ = timeout(FLUSH_TIMEOUT, join_all(brokers.iter().map(round_trip))).await;
-        join_all(agents.iter().map(|served| async { served.agent().shutdown().await })).await;
+        subscribers.lock().await.clear();
+        join_all(self.state.agents().iter().map(|served| async { served.agent().shutdown().await })).await;
     }
 
-    pub(crate) fn served(&self, id: &str) -> Result<&Arc<ServedAgent>, Failure> {
+    pub(crate) fn served(&self, id: &str) -> Result<Arc<ServedAgent>, Failure> {
         let unknown = || Failure::new(FailureKind::NotFound, format!("this worker has no agent {id}"));
         self.state.served(id).ok_or_else(unknown)
     }

@@ -8,6 +8,8 @@ use crate::metrics::{AgentMetrics, Metrics};
 /// One id, and the version of the agent that new runs get.
 pub struct ServedAgent {
     pub id: String,
+    /// Where it stands in lists of agents.
+    pub position: usize,
     pub metrics: AgentMetrics,
     current: RwLock<Current>,
 }
@@ -18,10 +20,10 @@ struct Current {
 }
 
 impl ServedAgent {
-    pub fn new(agent: Agent, metrics: &Metrics) -> Self {
+    pub fn new(agent: Agent, position: usize, metrics: &Metrics) -> Self {
         let id = agent.metadata().id.clone();
         let current = RwLock::new(Current { agent, refuses_plain_credentials: false });
-        Self { metrics: metrics.of_agent(&id), id, current }
+        Self { metrics: metrics.of_agent(&id), id, position, current }
     }
 
     pub fn agent(&self) -> Agent {

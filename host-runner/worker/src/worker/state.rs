@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use async_nats::Client;
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use islet_host::{
     Agent, Capacity, Failure, FailureKind, Held, Host, Outcome, Permit, RunOptions, RunRequest,
 };
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -17,10 +19,22 @@ use crate::metrics::Metrics;
 /// Smaller buffers are bounded well enough by the numbers of connections and queued messages.
 const WORTH_COUNTING: usize = 16 << 10;
 
+/// Makes a front answer for one agent.
+pub type Subscribe = Box<dyn Fn(Arc<ServedAgent>) -> BoxFuture<'static, Result<(), Failure>> + Send + Sync>;
+
+#[derive(Default)]
+struct Roster {
+    agents: Vec<Arc<ServedAgent>>,
+    refuses_plain_credentials: bool,
+}
+
 pub struct WorkerState {
     pub host: Host,
     pub capacity: Capacity,
-    pub agents: Vec<Arc<ServedAgent>>,
+    roster: RwLock<Roster>,
+    /// How many loaders may still add agents. It also signals each agent that is added.
+    pub(super) expected: watch::Sender<usize>,
+    pub(super) subscribers: tokio::sync::Mutex<Vec<Subscribe>>,
     pub metrics: Metrics,
     /// What a drain waits for.
     pub tasks: TaskTracker,
@@ -33,14 +47,14 @@ pub struct WorkerState {
 }
 
 impl WorkerState {
-    pub fn new(host: Host, capacity: Capacity, agents: Vec<Agent>) -> Self {
-        let metrics = Metrics::new(capacity);
-        let serve = |agent| Arc::new(ServedAgent::new(agent, &metrics));
+    pub fn new(host: Host, capacity: Capacity) -> Self {
         Self {
-            agents: agents.into_iter().map(serve).collect(),
             host,
             capacity,
-            metrics,
+            roster: RwLock::default(),
+            expected: watch::Sender::default(),
+            subscribers: tokio::sync::Mutex::default(),
+            metrics: Metrics::new(capacity),
             tasks: TaskTracker::new(),
             draining: CancellationToken::new(),
             stopping: CancellationToken::new(),
@@ -48,8 +62,30 @@ impl WorkerState {
         }
     }
 
-    pub fn served(&self, id: &str) -> Option<&Arc<ServedAgent>> {
-        self.agents.iter().find(|served| served.id == id)
+    pub(super) fn insert(&self, agent: Agent, position: usize) -> Result<Arc<ServedAgent>, Failure> {
+        let (served, mut roster) =
+            (Arc::new(ServedAgent::new(agent, position, &self.metrics)), self.roster.write());
+        if roster.refuses_plain_credentials {
+            served.refuse_plain_credentials()?;
+        }
+        let place = roster.agents.partition_point(|other| other.position <= position);
+        roster.agents.insert(place, served.clone());
+        Ok(served)
+    }
+
+    pub(super) fn refuse_plain_credentials(&self) -> Result<(), Failure> {
+        let mut roster = self.roster.write();
+        roster.agents.iter().try_for_each(|served| served.refuse_plain_credentials())?;
+        roster.refuses_plain_credentials = true;
+        Ok(())
+    }
+
+    pub fn agents(&self) -> Vec<Arc<ServedAgent>> {
+        self.roster.read().agents.clone()
+    }
+
+    pub fn served(&self, id: &str) -> Option<Arc<ServedAgent>> {
+        self.roster.read().agents.iter().find(|served| served.id == id).cloned()
     }
 
     /// Takes a place for a run whose request has `bytes`, as far as is known.

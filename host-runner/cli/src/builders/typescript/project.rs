@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::npm;
-use crate::builders::{cache, programs};
+use crate::builders::workshop::{Workshop, key};
 
 const SDK: &str = "islet-sdk";
 /// Tried in this order, and then the `main` of package.json.
@@ -71,7 +71,7 @@ impl Project {
 
     /// A `node_modules` with the project's dependencies, if it has not installed them all itself. It lies in the
     /// cache, so a build leaves the author's folder as it was.
-    pub fn missing_packages(&self) -> Result<Option<PathBuf>> {
+    pub fn missing_packages(&self, workshop: &Workshop<'_>) -> Result<Option<PathBuf>> {
         let Manifest { folder: home, dependencies, overrides, .. } = &self.manifest;
         // The SDK comes from this program, never from a registry.
         let needed = dependencies.iter().filter(|(name, _)| *name != SDK);
@@ -86,9 +86,9 @@ impl Project {
         files.extend(
             NPM_FILES.iter().filter_map(|name| Some((*name, fs::read_to_string(home.join(name)).ok()?))),
         );
-        let name = format!("typescript-packages-{}", cache::key(files.iter().map(|(_, content)| content)));
-        let folder = cache::entry(&name, |folder| {
-            let _step = programs::step("Installing the agent's dependencies");
+        let name = format!("typescript-packages-{}", key(files.iter().map(|(_, content)| content)));
+        let folder = workshop.folder(&name, |folder| {
+            let _step = workshop.step("Installing the dependencies of");
             files.iter().try_for_each(|(name, content)| fs::write(folder.join(name), content))?;
             let installed = npm(folder, &["install"]);
             // Not kept, since they may hold a registry's token.

@@ -110,12 +110,13 @@ impl Session {
         self.watch.ignore(spec.config.artifacts.as_deref());
         let request = RunRequest { prompt: self.prompt.clone(), context: self.args.input.context()? };
         let replay = self.args.replay.as_deref().map(Recording::read).transpose()?;
+        let journal = replay.map_or(Journal::Off, Journal::Replay);
 
-        let mut built = spec.build(Form::Dev).await?;
+        let mut built = spec.build(&self.host, Form::for_run(&journal)).await?;
         self.watch.add_inputs(std::mem::take(&mut built.inputs));
         let agent = spec.load_built(&self.host, built).await?;
         self.agent = Some(agent.clone());
-        Ok((agent, request, replay.map_or(Journal::Off, Journal::Replay)))
+        Ok((agent, request, journal))
     }
 
     async fn unload(&mut self) {

@@ -17,8 +17,8 @@ static PYTHON_SDK: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/embedded/python/s
 static TYPESCRIPT_SDK: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/embedded/typescript/src");
 
 const VENDORED_SDK: &str = "islet-sdk";
-/// Recordings hold prompts and replies, and `.env` holds keys.
-const IGNORED: &str = ".env\n*.wasm\n*.jsonl\n";
+/// Recordings hold prompts and replies, so only those that were put in `recordings/` are kept. `.env` holds keys.
+const IGNORED: &str = ".env\n*.wasm\n*.jsonl\n!recordings/**/*.jsonl\n";
 const MAX_ID_LENGTH: usize = 64;
 
 #[derive(clap::Args)]
@@ -91,7 +91,7 @@ impl Template {
         ];
         let fill =
             |text: &str| blanks.iter().fold(text.to_owned(), |text, (blank, to)| text.replace(blank, to));
-        let mut shared = texts!("": "README.md", "islet.toml");
+        let mut shared = texts!("": "README.md", "islet.toml", "recordings/README.md");
         shared.push((".gitignore", [IGNORED, self.ignored].concat()));
         let own = self.texts.iter().chain(&shared).map(|(path, text)| (path.into(), fill(text).into_bytes()));
 
@@ -151,7 +151,9 @@ fn write_new(dir: &Path, mut files: Files) -> Result<()> {
     let is_free = |path: &Path| {
         dir.join(path).symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound)
     };
-    files.retain(|(path, _)| is_free(path) || !matches!(path.to_str(), Some("README.md" | ".gitignore")));
+    files.retain(|(path, _)| {
+        is_free(path) || !(path.ends_with("README.md") || path == Path::new(".gitignore"))
+    });
     if let Some((path, _)) = files.iter().find(|(path, _)| !is_free(path)) {
         bail!("{} is in the way, and nothing was written; choose another folder", dir.join(path).display());
     }

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use super::friday::{COMPONENT, CONFIG, LAUNCHER};
 use crate::agents::AgentSpec;
-use crate::builders::{self, Form};
+use crate::builders::Form;
 use crate::flags::Grants;
 use crate::terminal::printable;
 use crate::{files, output};
@@ -50,22 +50,20 @@ pub async fn main(mut args: Args) -> Result<ExitCode> {
     let runner = args.runner.map_or_else(std::env::current_exe, Ok)?;
     ensure!(runner.is_file(), "the runner {} is not a file", runner.display());
     let from_workspace = portable::blank_bare_names(&mut args.grants.access.env);
-    let mut config = AgentSpec::one(&args.agent, &args.grants)?.config;
+    let spec = AgentSpec::one(&args.agent, &args.grants)?;
+    let mut config = spec.config.clone();
     portable::rewrite(&mut config)?;
 
-    let component = match builders::source_folder(&args.agent) {
-        Some(_) => builders::build(&args.agent, Form::Snapshot)?.component,
-        None => args.agent,
-    };
     let host = Host::new(HostOptions::default())?;
-    let load = |config| host.load(&component, friday::load_options(config));
+    let built = spec.build(&host, Form::Snapshot).await?;
+    let load = |config| host.load(&built.component, built.load_options(friday::load_options(config)));
     // The first load checks the grants and pins the servers; the second says what the final grants leave out.
     let first = load(config.clone()).await?;
     let mut config = Config { limits: config.limits, ..first.config().clone() };
     portable::name_variables(&mut config, &from_workspace, first.metadata());
     let agent = load(config.clone()).await?;
 
-    write(&args.output, &component, &runner, &config)
+    write(&args.output, &built.component, &runner, &config)
         .with_context(|| format!("cannot write the package in {}", args.output.display()))?;
     warnings(&agent).iter().for_each(|warning| tracing::warn!("{warning}"));
     output::print(&printable(&report(&agent, &args.output)?))?;

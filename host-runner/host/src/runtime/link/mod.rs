@@ -4,12 +4,12 @@ mod agent;
 mod calls;
 mod wasi;
 
-use std::sync::Arc;
-
 use wasmtime::component::types::ComponentItem;
-use wasmtime::component::{Component, ComponentNamedList, InstancePre, Lift, Linker, LinkerInstance, Lower};
+use wasmtime::component::{ComponentNamedList, InstancePre, Lift, Linker, LinkerInstance, Lower};
 use wasmtime::{Engine, StoreContextMut};
 
+use super::compiler::Code;
+use super::image;
 use super::state::RunState;
 use crate::text::brief;
 
@@ -31,8 +31,7 @@ pub(crate) fn is_in_series(version: &str, series: &str) -> bool {
 /// The error says why the component cannot run here, and what to do.
 pub(crate) fn link(
     engine: &Engine,
-    component: &Component,
-    source: Option<&Arc<[u8]>>,
+    Code { component, memory }: &Code,
 ) -> Result<InstancePre<RunState>, String> {
     let mismatch = |error: wasmtime::Error| {
         format!(
@@ -42,6 +41,10 @@ pub(crate) fn link(
     };
     let mut linker = Linker::new(engine);
     for (import, item) in component.component_type().imports(engine) {
+        if let Some(memory) = memory.as_ref().filter(|_| import == image::IMPORT) {
+            linker.root().module(import, memory).map_err(mismatch)?;
+            continue;
+        }
         let unknown = |name: &str| {
             let instead = if name.starts_with("wasi:http") {
                 "use the SDK's http capability"
@@ -59,20 +62,15 @@ pub(crate) fn link(
                 ComponentItem::Type(_) => continue,
                 _ => false,
             };
-            let defined =
-                match (interface.strip_prefix("islet:agent/"), interface.strip_prefix("wasi:"), source) {
-                    (Some(name), _, _) if is_in_series(version, WORLD_SERIES) => {
-                        agent::define(&mut instance, name, member)
-                    }
-                    (_, Some(name), _) if is_in_series(version, "0.2") => {
-                        wasi::define(&mut instance, name, member, is_resource)
-                    }
-                    (_, _, Some(source)) if (interface, member) == ("islet:dev/source", "read") => {
-                        let source = source.clone();
-                        Some(instance.func_wrap(member, move |_: Store<'_>, (): ()| Ok((source.clone(),))))
-                    }
-                    _ => None,
-                };
+            let defined = match (interface.strip_prefix("islet:agent/"), interface.strip_prefix("wasi:")) {
+                (Some(name), _) if is_in_series(version, WORLD_SERIES) => {
+                    agent::define(&mut instance, name, member)
+                }
+                (_, Some(name)) if is_in_series(version, "0.2") => {
+                    wasi::define(&mut instance, name, member, is_resource)
+                }
+                _ => None,
+            };
             defined.ok_or_else(|| unknown(&format!("{import} ({member})")))?.map_err(mismatch)?;
         }
     }

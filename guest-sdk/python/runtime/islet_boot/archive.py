@@ -14,6 +14,7 @@ from typing import Any
 AGENT = "/agent/"
 DEPENDENCIES = "/dependencies/"
 STDLIB = "/python/"
+SDK = "/islet/"
 
 
 class Tree:
@@ -132,6 +133,7 @@ def _mount(tree: Tree) -> Tree:
 
 
 def mount_zip(root: str, data: bytes) -> None:
+    """Anything may come before the zip in `data`."""
     archive = zipfile.ZipFile(io.BytesIO(data))
     _mount(Tree(root, archive.namelist(), archive.read)).zip = archive
 
@@ -143,10 +145,15 @@ def mount_sources(sources: dict[str, str]) -> Tree:
     return _mount(Tree(AGENT, sources, sources.__getitem__))
 
 
-def install(stdlib: bytes) -> None:
-    """Cuts imports off from the folders of the build, which will not be there at run time."""
-    sys.path.clear()
+def install(stdlib: bytes, sdk: dict[str, str]) -> None:
+    """From here on, nothing is imported from a folder."""
     mount_zip(STDLIB, stdlib)
+    _mount(Tree(SDK, sdk, sdk.__getitem__))
     sys.path_hooks[:] = [_Folder]
     sys.path_importer_cache.clear()
     sys.meta_path.append(_Distributions())
+
+
+def sdk_modules() -> list[str]:
+    files = sorted(name for tree in _trees if tree.root == SDK for name in tree.modules)
+    return [file.removesuffix(".py").removesuffix("/__init__").replace("/", ".") for file in files]

@@ -1,6 +1,7 @@
 """Compiles a library with the component's own CPython, whose bytecode the builder's Python cannot write.
 
-It reads `library.zip`, adds the standard library if asked, writes `compiled.zip` and stops the build.
+It reads `library.zip`, writes `compiled.zip` and stops the build. If asked, it adds the standard library, and writes
+the code of `first.py` too.
 """
 
 import marshal
@@ -11,8 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
-from islet_runtime import STAGE
-from islet_runtime.archive import DEPENDENCIES, STDLIB
+from islet_boot import STAGE
+from islet_boot.archive import DEPENDENCIES, STDLIB
 
 # These need a screen, a terminal or an installer.
 _USELESS = {
@@ -47,6 +48,9 @@ def _compile() -> None:
                 with suppress(SyntaxError, ValueError):
                     code = compile(content, root + name, "exec", dont_inherit=True)
                     compiled.writestr(ZipInfo(f"{name}c"), marshal.dumps(code), ZIP_DEFLATED)
+    if standard:
+        first = compile(Path(STAGE, "islet_boot/first.py").read_bytes(), "<first>", "exec", dont_inherit=True)
+        Path(STAGE, "first.pyc").write_bytes(marshal.dumps(first))
     Path(STAGE, "partial.zip").rename(Path(STAGE, "compiled.zip"))
 
 
