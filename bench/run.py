@@ -5,6 +5,7 @@ import resource
 import sys
 from collections.abc import Callable, Iterable
 
+import builds
 import edit_to_result
 import fleet
 import friday_launch
@@ -21,6 +22,7 @@ GROUPS: dict[str, Callable[[], Iterable[Row]]] = {
     "calls": library.calls,
     "overlap": library.overlap,
     "edit": edit_to_result.measure,
+    "builds": builds.measure,
     "scaling": scaling.scaling,
     "survey": survey.survey,
 }

@@ -17,6 +17,8 @@ enum Command {
     Echo { component: PathBuf },
     /// Microseconds for each kind of call from a guest, and from native code
     Calls { component: PathBuf, services: String, size: usize, batch: u32 },
+    /// Compiles a component with Wasmtime's defaults, and prints its size
+    Compile { component: PathBuf },
     /// Serves a model, an HTTP API and an MCP server on loopback, and prints the address
     Services,
     /// Answers a subject with no sandbox at all
@@ -31,6 +33,10 @@ async fn main() -> Result<()> {
         Command::Echo { component } => echo::measure(&component).await?,
         Command::Calls { component, services, size, batch } => {
             calls::measure(&component, &services, size, batch).await?
+        }
+        Command::Compile { component } => {
+            let compiled = wasmtime::component::Component::from_file(&wasmtime::Engine::default(), component);
+            compiled.and_then(|compiled| compiled.serialize()).map_err(anyhow::Error::msg)?.len().into()
         }
         Command::Services => return services::serve().await,
         Command::NatsResponder { url, subject } => return nats::respond(&url, subject).await,
