@@ -19,6 +19,8 @@ from rig import ROOT, Row, harness
 
 AGENTS = 50
 PEER_ROUNDS = 3
+# A worker takes an agent for idle within four.
+IDLE_SECONDS = 5
 
 # The least that joins a handler to the world. The agent and the whole SDK are imported, and so are in the snapshot.
 PYTHON_GLUE = """
@@ -43,7 +45,7 @@ def toolchain(language: str) -> Path:
 
 def componentize_py(folder: Path, component: Path) -> None:
     (folder / "glue.py").write_text(PYTHON_GLUE)
-    (folder / "venv/site-packages").mkdir(parents=True, exist_ok=True)
+    (folder / "venv/lib/site-packages").mkdir(parents=True, exist_ok=True)
     launch = [sys.executable, "-S", "-c", "import componentize_py; componentize_py.script()"]
     arguments = ["-d", str(ROOT / "wit"), "-w", "agent", "componentize", "glue", "-o", str(component)]
     env = {"PYTHONPATH": str(toolchain("python") / "componentizer"), "VIRTUAL_ENV": str(folder / "venv")}
@@ -93,7 +95,7 @@ def python_agents(scratch: Path) -> list[Path]:
 
 
 def serve_all(components: list[Path]) -> tuple[float, float]:
-    """From an empty cache: the milliseconds until each agent has answered, and the worker's MiB after that."""
+    """From an empty cache: the milliseconds until each agent has answered, and the idle worker's MiB."""
     with tempfile.TemporaryDirectory() as cache:
         started = time.perf_counter()
         serve = [harness.BINARY, "serve", *components, "--http", "127.0.0.1:0"]
@@ -103,7 +105,9 @@ def serve_all(components: list[Path]) -> tuple[float, float]:
                 request = urllib.request.Request(url, b'{"prompt": ""}', {"Content-Type": "application/json"})
                 if f"from {number}," not in json.load(urllib.request.urlopen(request))["data"]:
                     raise RuntimeError(f"another agent answered for {component.stem}")
-            return (time.perf_counter() - started) * 1000, footprint_kib(pid) / 1024
+            millis = (time.perf_counter() - started) * 1000
+            time.sleep(IDLE_SECONDS)
+            return millis, footprint_kib(pid) / 1024
 
 
 def measure() -> Iterator[Row]:

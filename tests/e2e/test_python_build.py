@@ -1,5 +1,7 @@
 """Building Python agents: what goes into a component, and that both forms behave alike."""
 
+import sys
+
 import pytest
 from harness import ROOT, islet
 from projects import write
@@ -159,6 +161,15 @@ def test_a_native_wheel_is_refused_by_name(tmp_path):
     done = run(write(tmp_path, {"agent.py": source("pass"), "requirements.txt": "pydantic==2.*\n"}))
     assert done.status == 2
     assert "only native wheels: pydantic-core" in done.error["message"]
+
+
+def test_a_long_step_names_the_agent_and_says_how_far_it_is(tmp_path):
+    # Lines that come in the first three seconds of a step are left out of a log.
+    slow = f'#!/bin/sh\n[ "$4" != dependencies ] || sleep 3\nexec {sys.executable} "$@"\n'
+    folder = write(tmp_path, {"agent.py": source("pass"), "requirements.txt": "numpy\n", "python": slow})
+    (folder / "python").chmod(0o755)
+    done = run(folder, env={"ISLET_PYTHON": folder / "python"})
+    assert f"Installing the dependencies of {folder}: checking numpy " in done.stderr
 
 
 def test_poetrys_table_is_read_and_a_file_that_is_not_read_is_named(tmp_path):

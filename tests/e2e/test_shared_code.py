@@ -1,11 +1,12 @@
 """Components that differ only in their initial memory share compiled code, and nothing else."""
 
 import uuid
+from pathlib import Path
 
 import hostile_wat
 import pytest
 from caches import DAMAGE, Cached
-from harness import islet
+from harness import islet, wait_until
 from projects import ENTRIES, edit, new
 
 AT = 0x100000
@@ -40,6 +41,21 @@ def test_only_equal_code_is_shared(cache, tmp_path):
 def test_each_run_on_a_worker_has_its_own_memory(serve, tmp_path):
     worker = serve(interpreter(tmp_path / "a.wasm", 111), "--http", "127.0.0.1:0")
     assert [worker.run("wat", "").json["data"] for _ in range(3)] == [111] * 3
+
+
+def test_an_idle_agent_lets_go_of_its_memory_and_wakes_without_the_cache(serve, cache, tmp_path):
+    env = {"ISLET_CACHE_DIR": cache.root.parent}
+    worker = serve(interpreter(tmp_path / "a.wasm", 111), "--http", "127.0.0.1:0", env=env)
+    memory = max(cache.root.glob("code/*"), key=lambda file: file.stat().st_size).name
+
+    def is_mapped():
+        return memory in Path(f"/proc/{worker.process.pid}/maps").read_text()
+
+    assert not is_mapped()
+    assert islet("cache", "clear", env=env).status == 0
+    for _ in range(2):
+        assert worker.run("wat", "").json["data"] == 111
+        wait_until(lambda: not is_mapped(), "the memory to be unmapped")
 
 
 def test_two_instances_of_a_module_keep_a_memory_each(cache, tmp_path):

@@ -1,4 +1,4 @@
-//! Two settings of glibc's allocator. Other C libraries need neither.
+//! Settings of glibc's allocator. Other C libraries need none.
 
 /// Glibc reserves 64 MiB for each thread that allocates, which under `ulimit -v` would leave nothing for guests.
 /// Call it before any thread starts.
@@ -11,7 +11,18 @@ pub fn spare_address_space() {
     }
 }
 
-/// Loading a component frees buffers of tens of megabytes, which glibc would keep for good.
+/// Once glibc has freed a buffer of tens of megabytes, as loading a component does, it keeps twice that for each thread.
+/// Call it before any thread starts.
+pub fn return_large_buffers() {
+    // SAFETY: no other thread allocates yet.
+    #[cfg(target_env = "gnu")]
+    #[allow(unsafe_code)]
+    let _ = unsafe {
+        (libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20), libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20))
+    };
+}
+
+/// Compiling leaves holes all over the heap.
 pub fn release_free_memory() {
     // SAFETY: it may be called at any time.
     #[cfg(target_env = "gnu")]

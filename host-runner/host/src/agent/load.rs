@@ -57,13 +57,17 @@ impl Host {
         self.bind(program, options).await
     }
 
-    async fn bind(&self, program: Program, options: LoadOptions) -> Result<Agent, Failure> {
+    async fn bind(&self, mut program: Program, options: LoadOptions) -> Result<Agent, Failure> {
         let LoadOptions { mut config, backends, shared_env, .. } = options;
         config.check().map_err(|fault| Failure::new(FailureKind::Config, fault))?;
         let env_file = config.env_file.as_deref().map(read_env_file).transpose()?.unwrap_or_default();
 
         let unusable = |fault| Failure::new(FailureKind::Component, fault);
         let metadata = Arc::new(read_metadata(self, &program, &config.limits).await.map_err(unusable)?);
+
+        if self.capacity().is_some() {
+            program.linked = program.linked.on_demand();
+        }
 
         pin_declared_servers(&mut config, &metadata).map_err(unusable)?;
         let config = Arc::new(config);

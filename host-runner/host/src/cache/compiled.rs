@@ -176,7 +176,7 @@ impl Cache {
         Indexed::read(&file)
     }
 
-    pub fn load<C: Compiled>(&self, engine: &Engine, code_digest: &str) -> Option<C> {
+    pub fn load<C: Compiled>(&self, engine: &Engine, code_digest: &str) -> Option<(C, CodeFile)> {
         let mut file = self.open(&format!("code/{code_digest}")).ok()?;
         let stood = file.metadata().ok()?;
         if self.known_digest(&stood).as_deref() != Some(code_digest) {
@@ -184,7 +184,7 @@ impl Cache {
             file.read_to_end(&mut code).ok().filter(|_| digest_of(&code) == code_digest)?;
             self.remember_digest(&stood, code_digest);
         }
-        map(engine, &file).ok()
+        CodeFile(file).mapped(engine).ok()
     }
 
     /// Gives the code as mapped from its new file.
@@ -194,12 +194,12 @@ impl Cache {
         digest: &str,
         shared: Option<&str>,
         compiled: &C,
-    ) -> wasmtime::Result<C> {
+    ) -> wasmtime::Result<(C, CodeFile)> {
         let code = compiled.to_bytes()?;
         let code_digest = digest_of(&code);
         let file = self.write(&format!("code/{code_digest}"), &code)?;
         self.write(&self.index(digest), (code_digest + shared.unwrap_or_default()).as_bytes())?;
-        map(engine, &file)
+        CodeFile(file).mapped(engine)
     }
 
     pub fn trim(&self) {
@@ -252,14 +252,22 @@ impl Cache {
     }
 }
 
-/// `file` must be one that `store` has just written, or one that `load` has checked.
-fn map<C: Compiled>(engine: &Engine, file: &File) -> wasmtime::Result<C> {
-    // SAFETY: only this user can have written the file, and it holds what `store` wrote.
-    // Files in the cache are replaced or removed, never changed in place, so the mapping stays valid.
-    // Going by descriptor means that the file which was checked is the one which is loaded.
-    #[allow(unsafe_code)]
-    unsafe {
-        C::map(engine, format!("/dev/fd/{}", file.as_raw_fd()))
+/// A file that `store` has written or `load` has checked. It stays usable if the cache drops it.
+pub(crate) struct CodeFile(File);
+
+impl CodeFile {
+    pub fn map<C: Compiled>(&self, engine: &Engine) -> wasmtime::Result<C> {
+        // SAFETY: only this user can have written the file, and it holds what `store` wrote.
+        // Files in the cache are replaced or removed, never changed in place, so the mapping stays valid.
+        // Going by descriptor means that the file which was checked is the one which is loaded.
+        #[allow(unsafe_code)]
+        unsafe {
+            C::map(engine, format!("/dev/fd/{}", self.0.as_raw_fd()))
+        }
+    }
+
+    fn mapped<C: Compiled>(self, engine: &Engine) -> wasmtime::Result<(C, Self)> {
+        Ok((self.map(engine)?, self))
     }
 }
 

@@ -10,13 +10,13 @@ use wasmtime::{Engine, Module};
 
 use super::image::{self, Split};
 use crate::STEP_SPANS;
-use crate::cache::compiled::{Cache, Compiled, Indexed, digest_of};
+use crate::cache::compiled::{Cache, CodeFile, Compiled, Indexed, digest_of};
 
 /// A compiled component.
 pub(crate) struct Code {
     pub component: Arc<Component>,
-    /// Its initial memory, if that was split off.
-    pub memory: Option<Module>,
+    /// Its initial memory, if that was split off, and the file that it is mapped from.
+    pub memory: Option<(Module, Option<CodeFile>)>,
 }
 
 /// Locked while its code is being compiled, so that others wait for that.
@@ -39,11 +39,12 @@ impl Compiler {
         let cache = self.cache.as_ref()?;
         let Indexed { code, shared } = cache.look_up(digest)?;
         let Some(shared) = shared else {
-            return Some(Code { component: Arc::new(cache.load(&self.engine, &code)?), memory: None });
+            return Some(Code { component: Arc::new(cache.load(&self.engine, &code)?.0), memory: None });
         };
         let slot = self.slot(&shared);
         let component = self.loaded(&shared, &mut *slot.try_lock()?)?;
-        Some(Code { component, memory: Some(cache.load(&self.engine, &code)?) })
+        let (memory, file) = cache.load(&self.engine, &code)?;
+        Some(Code { component, memory: Some((memory, Some(file))) })
     }
 
     /// Compiles what has not been yet, and tells of it under `name`. It blocks, for seconds on an interpreter.
@@ -52,7 +53,7 @@ impl Compiler {
             image::split(wasm).and_then(|split| self.compile_parts(split, digest, name)).or_else(|why| {
                 tracing::debug!("{name} is compiled whole: {why:#}");
                 let _step = step(name, wasm);
-                let component = self.keep(digest, None, Component::from_binary(&self.engine, wasm)?);
+                let component = self.keep(digest, None, Component::from_binary(&self.engine, wasm)?).0;
                 wasmtime::Result::<_>::Ok(Code { component: Arc::new(component), memory: None })
             });
         self.cache.iter().for_each(Cache::trim);
@@ -73,7 +74,7 @@ impl Compiler {
             Some(component) => component,
             None => {
                 let _step = step(name, &code);
-                Arc::new(self.keep(&shared, None, Component::from_binary(&self.engine, &code)?))
+                Arc::new(self.keep(&shared, None, Component::from_binary(&self.engine, &code)?).0)
             }
         };
         *slot = Arc::downgrade(&component);
@@ -94,15 +95,15 @@ impl Compiler {
         let indexed = self.cache.as_ref().and_then(|cache| Some((cache, cache.look_up(shared)?)));
         let component = slot.upgrade().or_else(|| {
             let (cache, indexed) = indexed?;
-            cache.load(&self.engine, &indexed.code).map(Arc::new)
+            cache.load(&self.engine, &indexed.code).map(|(component, _)| Arc::new(component))
         })?;
         *slot = Arc::downgrade(&component);
         Some(component)
     }
 
     /// Stores `compiled`, and gives it back mapped from its file. Its pages are then shared, and this copy is freed.
-    fn keep<C: Compiled>(&self, digest: &str, shared: Option<&str>, compiled: C) -> C {
-        let Some(cache) = &self.cache else { return compiled };
+    fn keep<C: Compiled>(&self, digest: &str, shared: Option<&str>, compiled: C) -> (C, Option<CodeFile>) {
+        let Some(cache) = &self.cache else { return (compiled, None) };
         let stored = || {
             let indexed = cache.look_up(digest).filter(|indexed| indexed.shared.as_deref() == shared)?;
             cache.load(&self.engine, &indexed.code)
@@ -113,7 +114,7 @@ impl Compiler {
             let kept = cache.store(&self.engine, digest, shared, &compiled);
             kept.inspect_err(|error| tracing::warn!("{advice}: {error}; set ISLET_CACHE_DIR")).ok()
         });
-        kept.unwrap_or(compiled)
+        kept.map_or((compiled, None), |(mapped, file)| (mapped, Some(file)))
     }
 }
 

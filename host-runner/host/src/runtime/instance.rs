@@ -66,7 +66,7 @@ pub(crate) async fn execute(
     let (cpu, mut has_started) = (state.seam.cpu(), false);
     let mut store = new_store(program, state, MAX_COPY_BYTES);
     let guest = async {
-        let instance = program.pre.instantiate_async(&mut store).await?;
+        let instance = program.linked.pre()?.instantiate_async(&mut store).await?;
         has_started = true;
         mount_source(program, &mut store, instance).await?;
         let execute: Execute<'_> = export(&mut store, instance, &program.execute)?;
@@ -93,7 +93,7 @@ pub(crate) async fn metadata(program: &Program, state: RunState) -> Result<Metad
     let cpu = state.seam.cpu();
     let mut store = new_store(program, state, MAX_METADATA_BYTES);
     let guest = async {
-        let instance = program.pre.instantiate_async(&mut store).await?;
+        let instance = program.linked.pre()?.instantiate_async(&mut store).await?;
         mount_source(program, &mut store, instance).await?;
         // So that it is the load which fails, and not every run.
         let _: Execute<'_> = export(&mut store, instance, &program.execute)?;
@@ -132,7 +132,7 @@ async fn mount_source(
 }
 
 pub(super) fn new_store(program: &Program, state: RunState, max_copy_bytes: usize) -> Store<RunState> {
-    let mut store = Store::new(program.pre.engine(), state);
+    let mut store = Store::new(program.linked.component.engine(), state);
     store.limiter(|state| &mut state.memory);
     store.set_hostcall_fuel(max_copy_bytes);
     store.set_max_component_handles(MAX_HANDLES);

@@ -6,6 +6,7 @@ pub mod engine;
 pub mod image;
 pub mod instance;
 mod link;
+mod linked;
 mod memory;
 pub mod program;
 pub mod snapshot;

@@ -6,12 +6,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use wasmtime::Engine;
-use wasmtime::component::{Component, ComponentExportIndex, InstancePre};
+use wasmtime::component::{Component, ComponentExportIndex};
 
 use super::checks::{self, Fault};
 use super::compiler::{Code, Compiler};
 use super::link::{self, WORLD_SERIES};
-use super::state::RunState;
+use super::linked::Linked;
 use crate::cache::compiled::digest_of;
 use crate::text::{brief, cut};
 use crate::{Failure, FailureKind};
@@ -21,14 +21,12 @@ const HOW_TO_BUILD: &str = "build an agent with `islet build`, or `cargo build -
 
 /// A linked component.
 pub(crate) struct Program {
-    pub pre: InstancePre<RunState>,
+    pub linked: Linked,
     pub metadata: ComponentExportIndex,
     pub execute: ComponentExportIndex,
     /// For a runtime that takes an agent's source: the export that does, and that source.
     pub source: Option<(ComponentExportIndex, Arc<[u8]>)>,
     pub digest: String,
-    /// While this lives, other agents with the same code share it.
-    component: Arc<Component>,
 }
 
 pub(crate) fn unloadable(path: &Path, fault: impl std::fmt::Display) -> Failure {
@@ -94,8 +92,8 @@ impl Program {
                 .get_export_index(Some(&guest), name)
                 .ok_or_else(|| format!("it has no `{name}` export; {HOW_TO_BUILD}"))
         };
-        let (metadata, execute, pre) = (export("metadata")?, export("execute")?, link::link(engine, &code)?);
-        let mut program = Self { pre, metadata, execute, source: None, digest, component: code.component };
+        let (metadata, execute) = (export("metadata")?, export("execute")?);
+        let mut program = Self { linked: Linked::new(code)?, metadata, execute, source: None, digest };
         if let Some(source) = source {
             let mount = program.export("islet:dev/source@0.1.0", "mount");
             program.source = Some((mount.ok_or("it is not a runtime that takes source")?, source));
@@ -104,7 +102,8 @@ impl Program {
     }
 
     pub fn export(&self, interface: &str, name: &str) -> Option<ComponentExportIndex> {
-        self.component.get_export_index(Some(&self.component.get_export_index(None, interface)?), name)
+        let component = &self.linked.component;
+        component.get_export_index(Some(&component.get_export_index(None, interface)?), name)
     }
 }
 

@@ -70,7 +70,7 @@ async fn prepare(
     let (cpu, state) = (seam.cpu(), RunState::new(seam, None, MAX_MEMORY, &Gauge::new(u64::MAX, None)));
     let mut store = new_store(program, state, usize::MAX);
     let guest = async {
-        let instance = program.pre.instantiate_async(&mut store).await?;
+        let instance = program.linked.pre()?.instantiate_async(&mut store).await?;
         let index = program.export(INTERFACE, "prepare").ok_or_else(|| failed("it is not a runtime"))?;
         let prepared: Prepared =
             export(&mut store, instance, &index)?.call_async(&mut store, (input, plan)).await?;

@@ -5,10 +5,9 @@ mod calls;
 mod wasi;
 
 use wasmtime::component::types::ComponentItem;
-use wasmtime::component::{ComponentNamedList, InstancePre, Lift, Linker, LinkerInstance, Lower};
-use wasmtime::{Engine, StoreContextMut};
+use wasmtime::component::{Component, ComponentNamedList, InstancePre, Lift, Linker, LinkerInstance, Lower};
+use wasmtime::{Module, StoreContextMut};
 
-use super::compiler::Code;
 use super::image;
 use super::state::RunState;
 use crate::text::brief;
@@ -29,10 +28,8 @@ pub(crate) fn is_in_series(version: &str, series: &str) -> bool {
 }
 
 /// The error says why the component cannot run here, and what to do.
-pub(crate) fn link(
-    engine: &Engine,
-    Code { component, memory }: &Code,
-) -> Result<InstancePre<RunState>, String> {
+pub(crate) fn link(component: &Component, memory: Option<&Module>) -> Result<InstancePre<RunState>, String> {
+    let engine = component.engine();
     let mismatch = |error: wasmtime::Error| {
         format!(
             "its imports do not match this host's: {}; rebuild it with this release's SDK",
@@ -41,7 +38,7 @@ pub(crate) fn link(
     };
     let mut linker = Linker::new(engine);
     for (import, item) in component.component_type().imports(engine) {
-        if let Some(memory) = memory.as_ref().filter(|_| import == image::IMPORT) {
+        if let Some(memory) = memory.filter(|_| import == image::IMPORT) {
             linker.root().module(import, memory).map_err(mismatch)?;
             continue;
         }
