@@ -203,6 +203,16 @@ def test_a_workspace_cannot_choose_where_code_is_loaded_from(daemon, package, co
     assert list((tmp_path / "home").rglob("compiled/code/*"))
 
 
+@pytest.mark.parametrize("limit", ["1", "lots"])
+def test_a_workspace_cannot_empty_the_cache(daemon, agent, tmp_path, limit):
+    run = daemon.execute(
+        agent, "[]", {"env": {"ISLET_CACHE_LIMIT": limit}}, env={"ISLET_CACHE_DIR": tmp_path}
+    )
+
+    assert run.data == []
+    assert list(tmp_path.glob("compiled/code/*"))
+
+
 def test_a_workspace_cannot_turn_an_execution_into_a_registration(daemon, agent):
     workspace = {"FRIDAY_VALIDATE_ID": "stray", "NATS_CREDS": "/absent"}
 

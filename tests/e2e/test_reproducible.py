@@ -16,7 +16,9 @@ DEPENDENCIES = {
         "local/pyproject.toml": '[project]\nname = "local"\nversion = "1"\n',
         "local/nearby.py": "NAMES = frozenset('abc')\n",
     },
-    "typescript": {"package.json": {"version": "1.0.0", "description": "d", "dependencies": {"zod": "4.6.7"}}},
+    "typescript": {
+        "package.json": {"version": "1.0.0", "description": "d", "dependencies": {"zod": "4.6.7"}}
+    },
     "rust": {},
 }
 IMPORTS = {

@@ -28,7 +28,7 @@ pub fn default_cache_dir() -> Option<PathBuf> {
 }
 
 /// A cache, and the size that it is held to.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct CacheDir {
     path: PathBuf,
     limit: Size,

@@ -1,13 +1,14 @@
 //! One execution: ready, the request, the run with its events, and a reply whatever happens.
 
 use std::panic::AssertUnwindSafe;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_nats::{Client, Subject};
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt};
+use islet_host::cache::{CacheDir, default_cache_dir};
 use islet_host::config::Config;
 use islet_host::{
     Envelope, Event, EventSink, Failure, FailureKind, Host, HostOptions, Outcome, RunOptions, RunRequest,
@@ -60,24 +61,23 @@ impl Bridge {
     }
 }
 
-/// What can be done during the handshake: all but touching the cache, whose place a workspace may have set.
+/// What can be done during the handshake: all but touching the cache, whose place or size a workspace may have set.
 struct Prepared<'a> {
     component: &'a Path,
     config: Config,
-    host: Host,
-    cache_dir: Option<PathBuf>,
+    host: Result<Host, Failure>,
+    cache: Option<CacheDir>,
 }
 
 impl<'a> Prepared<'a> {
     fn new(bridge: &'a Bridge) -> Result<Self, Failure> {
-        let options = HostOptions::default();
-        Ok(Self {
-            component: &bridge.component,
-            config: bridge.read_config()?,
-            cache_dir: options.cache_dir.clone(),
-            host: Host::new(options)?,
-        })
+        let (config, host) = (bridge.read_config()?, Host::new(HostOptions::default()));
+        Ok(Self { component: &bridge.component, config, host, cache: cache_in_environment() })
     }
+}
+
+fn cache_in_environment() -> Option<CacheDir> {
+    CacheDir::new(default_cache_dir()?).ok()
 }
 
 async fn serve(
@@ -136,11 +136,9 @@ async fn run(
     daemon: Daemon,
     events: EventSink,
 ) -> Result<Outcome, Failure> {
-    let (request, Prepared { component, config, host, cache_dir }) =
-        (RunRequest::from_json(body)?, prepared?);
+    let (request, Prepared { component, config, host, cache }) = (RunRequest::from_json(body)?, prepared?);
     clean_environment(&request);
-    let trusted = HostOptions::default();
-    let host = if trusted.cache_dir == cache_dir { host } else { Host::new(trusted)? };
+    let host = if cache == cache_in_environment() { host } else { Host::new(HostOptions::default()) }?;
     let agent = host.load(component, load_options_for(config, daemon)).await?;
     let outcome = agent.run(request, RunOptions { events: Some(events), ..RunOptions::default() }).await;
     // The process is about to end, and unmapping the code would only delay the reply.

@@ -104,6 +104,11 @@ async fn play(program: &[Step], mut seam: Seam, rig: &Rig) -> Vec<Sight> {
             Step::Cancel(call) => format!("{:?}", seam.cancel(open.remove(call.index(open.len()))).unwrap()),
             Step::Wait(_) => String::new(),
         };
+        let is_delivery = |entry: &Entry<'_>| {
+            matches!(entry, Entry::Piece { .. } | Entry::Reply { .. } | Entry::Error { .. })
+        };
+        let unstored = rig.entries().split_off(rig.log.stored());
+        assert!(!unstored.iter().any(is_delivery), "the guest went on before a reply was stored");
         sights.push((seen, rig.log.length()));
     }
     finished(seam).await.result.unwrap();
