@@ -1,7 +1,6 @@
 """Script agents that share one compiled interpreter: the time to build one, and what many cost a worker."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -36,11 +35,10 @@ export const guest = { metadata: () => agent.options, execute: (prompt) => agent
 """
 
 
-def toolchain(language: str) -> Path:
-    """The componentizer that Islet has installed, so both sides have the same version."""
-    return Path(
-        max(harness.CACHE.glob(f"build/{language}-toolchain-*/.complete"), key=os.path.getmtime).parent
-    )
+def toolchain(project: Path, language: str) -> Path:
+    """The componentizer that Islet has installed in the cache beside `project`, so both sides have one version."""
+    (mark,) = project.parent.glob(f"cache/build/{language}-toolchain-*/.complete")
+    return mark.parent
 
 
 def componentize_py(folder: Path, component: Path) -> None:
@@ -48,13 +46,16 @@ def componentize_py(folder: Path, component: Path) -> None:
     (folder / "venv/lib/site-packages").mkdir(parents=True, exist_ok=True)
     launch = [sys.executable, "-S", "-c", "import componentize_py; componentize_py.script()"]
     arguments = ["-d", str(ROOT / "wit"), "-w", "agent", "componentize", "glue", "-o", str(component)]
-    env = {"PYTHONPATH": str(toolchain("python") / "componentizer"), "VIRTUAL_ENV": str(folder / "venv")}
+    env = {
+        "PYTHONPATH": str(toolchain(folder, "python") / "componentizer"),
+        "VIRTUAL_ENV": str(folder / "venv"),
+    }
     subprocess.run([*launch, *arguments], cwd=folder, env=env, stdout=subprocess.DEVNULL, check=True)
 
 
 def componentize_js(folder: Path, component: Path) -> None:
     (folder / "glue.js").write_text(JAVASCRIPT_GLUE)
-    tools = toolchain("typescript") / "node_modules"
+    tools = toolchain(folder, "typescript") / "node_modules"
     bundle = [str(tools / "esbuild/bin/esbuild"), "glue.js", "--bundle", "--format=esm", "--log-level=error"]
     subprocess.run([*bundle, "--outfile=bundle.js"], cwd=folder, check=True)
     command = [str(tools / ".bin/componentize-js"), "bundle.js", "--wit", str(ROOT / "wit"), "-n", "agent"]
@@ -73,10 +74,11 @@ def peer_millis(componentize: Callable[[Path, Path], None], folder: Path) -> flo
 def edit_build_and_run(language: str, componentize: Callable[[Path, Path], None]) -> Row:
     with tempfile.TemporaryDirectory() as scratch:
         folder, built = new(Path(scratch, "edited"), language.lower()), Path(scratch, "built.wasm")
+        env = {"ISLET_CACHE_DIR": Path(scratch, "cache")}
 
         def build_and_run() -> str:
-            harness.islet("build", folder, "-o", built)
-            return str(harness.islet("run", built, "--json").stdout)
+            harness.islet("build", folder, "-o", built, env=env)
+            return str(harness.islet("run", built, "--json", env=env).stdout)
 
         build_and_run()
         ours = median_millis(folder / ENTRIES[language.lower()], build_and_run)

@@ -26,6 +26,9 @@ use crate::world;
 /// A file changed this recently could change again without its times showing it.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
 
+/// Until then, a temporary file is one that somebody is about to put in place.
+const ABANDONED_AFTER: Duration = Duration::from_mins(10);
+
 /// Raise it when an entry that an earlier release wrote must no longer be taken, as when a check is added.
 const LAYOUT: u32 = 2;
 const ROOT: &str = "compiled";
@@ -232,6 +235,10 @@ impl Cache {
             for entry in fs::read_dir(path).into_iter().filter(|_| is_own).flatten().flatten() {
                 let Some(file) = entry.metadata().ok().filter(Metadata::is_file) else { continue };
                 let written = file.modified().unwrap_or(SystemTime::UNIX_EPOCH);
+                let is_staged = entry.file_name().as_encoded_bytes().starts_with(b".");
+                if is_staged && !written.elapsed().is_ok_and(|age| age > ABANDONED_AFTER) {
+                    continue;
+                }
                 let last_used = match folder {
                     "index" => {
                         if let Some(indexed) = File::open(entry.path()).ok().as_ref().and_then(Indexed::read)
@@ -274,6 +281,17 @@ impl CodeFile {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn clearing_spares_a_file_that_is_being_written_but_not_an_abandoned_one() {
+        let folder = tempfile::tempdir().unwrap();
+        let cache = Cache::new(CacheDir::new(folder.path().into()).unwrap(), &Engine::default());
+        let stage = || tempfile::NamedTempFile::new_in(cache.folder("code").unwrap()).unwrap();
+        let (current, abandoned) = (stage(), stage());
+        abandoned.as_file().set_modified(SystemTime::now() - 2 * ABANDONED_AFTER).unwrap();
+        cache.dir.clear();
+        assert_eq!([current.path().exists(), abandoned.path().exists()], [true, false]);
+    }
 
     #[test]
     fn another_users_cache_is_neither_read_nor_written() {
