@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::runtime::program::{read_component, unloadable};
 use crate::runtime::{image, snapshot};
-use crate::{Failure, FailureKind, Host};
+use crate::{Failure, Host};
 
 impl Host {
     /// The component that starts where `runtime` stands once it has prepared for `input`. The runtime must export
@@ -19,8 +19,6 @@ impl Host {
     /// `component`, starting with `memory` in place of its own.
     #[doc(hidden)]
     pub fn with_memory(component: &[u8], memory: &[u8]) -> Result<Vec<u8>, Failure> {
-        image::with_memory(component, memory).map_err(|error| {
-            Failure::new(FailureKind::Component, format!("cannot take a snapshot: {error:#}"))
-        })
+        image::with_memory(component, memory).map_err(snapshot::failed)
     }
 }

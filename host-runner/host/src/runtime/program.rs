@@ -69,18 +69,20 @@ impl Program {
         source: Option<Arc<[u8]>>,
     ) -> Result<Self, String> {
         let (wasm, stood) = read_component(path)?;
-        let program = Self::from_bytes(compiler, &wasm, name, source)?;
-        compiler.cache.iter().for_each(|cache| cache.remember_digest(&stood, &program.digest));
-        Ok(program)
+        let digest = digest_of(&wasm);
+        // Before compiling, during which a file that had not settled when it was read would come to look so.
+        compiler.cache.iter().for_each(|cache| cache.remember_digest(&stood, &digest));
+        Self::from_bytes(compiler, &wasm, digest, name, source)
     }
 
+    /// `digest` is that of `wasm`.
     pub fn from_bytes(
         compiler: &Compiler,
         wasm: &[u8],
+        digest: String,
         name: &str,
         source: Option<Arc<[u8]>>,
     ) -> Result<Self, String> {
-        let digest = digest_of(wasm);
         let code = compiler.cached(&digest).map_or_else(|| compile(compiler, wasm, &digest, name), Ok)?;
         Self::link(&compiler.engine, code, digest, source)
     }

@@ -15,6 +15,7 @@ use super::image::{blank_memory, with_memory, with_memory_of};
 use super::instance::{export, new_store, within_limits};
 use super::program::Program;
 use super::state::RunState;
+use crate::cache::compiled::digest_of;
 use crate::capacity::Gauge;
 use crate::config::{Limits, Size, Span};
 use crate::journal::Cursor;
@@ -30,7 +31,7 @@ const MAX_MEMORY: Size = Size(1 << 30);
 
 type Prepared = (Result<Option<Vec<u8>>, String>,);
 
-fn failed(error: impl std::fmt::Display) -> Failure {
+pub(crate) fn failed(error: impl std::fmt::Display) -> Failure {
     Failure::new(FailureKind::Component, format!("cannot take a snapshot: {error:#}"))
 }
 
@@ -46,9 +47,9 @@ pub(crate) async fn take(
     let blank = blank_memory(runtime).map_err(failed)?;
     let bare = with_memory(runtime, &blank).map_err(failed)?;
     let (context, instrumented) = Wizer::new().instrument_component(&bare).map_err(failed)?;
-    let program = with_memory_of(&instrumented, runtime)
-        .map_err(failed)
-        .and_then(|wasm| Program::from_bytes(compiler, &wasm, name, None).map_err(failed))?;
+    let program = with_memory_of(&instrumented, runtime).map_err(failed).and_then(|wasm| {
+        Program::from_bytes(compiler, &wasm, digest_of(&wasm), name, None).map_err(failed)
+    })?;
 
     let (mut prepared, plan) = prepare(&program, input, None).await?;
     if let Some(plan) = plan {
