@@ -6,7 +6,6 @@ use islet_host::{Agent, Failure};
 
 use super::state::Subscribe;
 use super::{ServedAgent, Worker, WorkerState};
-use crate::agents::duplicate_id;
 
 /// Adds agents to a worker as they are loaded, from [`Worker::expect_agents`].
 ///
@@ -24,13 +23,10 @@ impl Worker {
 impl Arrivals {
     /// Serves `agent` on every front. Lists of agents are in the order of `position`, whichever came first.
     ///
-    /// It gives the agent's line of [`Worker::versions`].
+    /// It gives the agent's id, version and short digest, for a log.
     pub async fn add(&self, agent: Agent, position: usize) -> Result<String, Failure> {
         let worker = &self.0;
         let subscribers = worker.subscribers.lock().await;
-        if worker.served(&agent.metadata().id).is_some() {
-            return Err(duplicate_id(&agent.metadata().id));
-        }
         let served = worker.insert(agent, position)?;
         worker.expected.send_modify(|_| {});
         for subscribe in subscribers.iter() {

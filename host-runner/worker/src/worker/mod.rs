@@ -17,7 +17,6 @@ pub use self::arrivals::Arrivals;
 pub use self::served::ServedAgent;
 pub use self::state::WorkerState;
 pub use self::streamed::{Step, StreamedRun};
-use crate::agents::refuse_duplicate_ids;
 use crate::broker::round_trip;
 
 /// Short enough for a drain to end within the 30 s that orchestrators usually allow.
@@ -37,17 +36,11 @@ impl Worker {
     ///
     /// Each agent keeps the grants and backends that it was loaded with. No two may have the same id.
     pub fn new(host: Host, agents: Vec<Agent>) -> Result<Self, Failure> {
-        refuse_duplicate_ids(&agents)?;
         let unbounded = || Failure::new(FailureKind::Config, "a worker's host needs `HostOptions::capacity`");
         let capacity = host.capacity().ok_or_else(unbounded)?;
         let state = WorkerState::new(host, capacity);
         agents.into_iter().try_for_each(|agent| state.insert(agent, 0).map(drop))?;
         Ok(Self { state: Arc::new(state) })
-    }
-
-    /// The id, version and short digest of each agent that new runs get, for a log.
-    pub fn versions(&self) -> Vec<String> {
-        self.state.agents().iter().map(|served| served.describe()).collect()
     }
 
     /// Gives new runs `agent` in place of the one with its id. Runs in progress finish on the old version.

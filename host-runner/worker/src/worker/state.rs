@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::served::ServedAgent;
+use crate::agents::duplicate_id;
 use crate::metrics::Metrics;
 
 /// Smaller buffers are bounded well enough by the numbers of connections and queued messages.
@@ -65,6 +66,9 @@ impl WorkerState {
     pub(super) fn insert(&self, agent: Agent, position: usize) -> Result<Arc<ServedAgent>, Failure> {
         let (served, mut roster) =
             (Arc::new(ServedAgent::new(agent, position, &self.metrics)), self.roster.write());
+        if roster.agents.iter().any(|other| other.id == served.id) {
+            return Err(duplicate_id(&served.id));
+        }
         if roster.refuses_plain_credentials {
             served.refuse_plain_credentials()?;
         }
