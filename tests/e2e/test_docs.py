@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 from harness import ROOT, TARGET, islet
-from projects import blocks
+from projects import blocks, shell
 from servers import Reply, chat, chat_stream
 
 DOCS = ROOT / "docs"
@@ -58,6 +58,11 @@ def test_each_language_prints_what_the_page_shows(page, language, server, tmp_pa
     done = islet(*shlex.split(command.removeprefix("$ islet")), cwd=tmp_path, env=env)
 
     assert [line for line in (done.stderr + done.stdout).splitlines() if not PROGRESS.match(line)] == shown
+
+
+def test_the_readmes_first_command_runs_an_agent():
+    first = blocks(ROOT / "README.md", "sh")[0].splitlines()[0]
+    assert "hello" in shell(first, ROOT, env={"CARGO_TARGET_DIR": TARGET})
 
 
 def test_the_readmes_agent_summarises_a_page(server, tmp_path):
