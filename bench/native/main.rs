@@ -2,6 +2,7 @@
 
 mod calls;
 mod echo;
+mod http;
 mod nats;
 mod services;
 
@@ -21,6 +22,8 @@ enum Command {
     Compile { component: PathBuf },
     /// Serves a model, an HTTP API and an MCP server on loopback, and prints the address
     Services,
+    /// Sends `count` POSTs, `in_flight` at a time
+    HttpLoad(http::Load),
     /// Answers a subject with no sandbox at all
     NatsResponder { url: String, subject: String },
     /// Sends `count` requests, `in_flight` at a time
@@ -38,6 +41,7 @@ async fn main() -> Result<()> {
             let compiled = wasmtime::component::Component::from_file(&wasmtime::Engine::default(), component);
             compiled.and_then(|compiled| compiled.serialize()).map_err(anyhow::Error::msg)?.len().into()
         }
+        Command::HttpLoad(load) => http::load(load).await?,
         Command::Services => return services::serve().await,
         Command::NatsResponder { url, subject } => return nats::respond(&url, subject).await,
         Command::NatsLoad { url, subject, body, in_flight, count } => {

@@ -16,3 +16,14 @@ pub fn replace(target: &Path, mut content: impl Read, mode: u32) -> io::Result<(
     staged.persist(&target)?;
     Ok(())
 }
+
+/// Replaces `path` with a file that only its owner can read. No reader sees half of it.
+pub fn write_private(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
+    let path = std::path::absolute(path)?;
+    if path.metadata().is_ok_and(|existing| !existing.is_file()) {
+        return Err(std::io::Error::other("it is not a regular file"));
+    }
+    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
+    std::io::Write::write_all(&mut file, bytes)?;
+    Ok(file.persist(path).map(drop)?)
+}

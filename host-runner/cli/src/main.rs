@@ -10,6 +10,7 @@ mod environment;
 mod files;
 mod flags;
 mod output;
+mod private_broker;
 mod signals;
 mod telemetry;
 mod terminal;
@@ -17,7 +18,7 @@ mod terminal;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use commands::{build, cache, call, dev, friday, inspect, mcp, new, package, run, serve, trace};
+use commands::{build, cache, call, dev, friday, inspect, jobs, mcp, new, package, run, serve, trace};
 use telemetry::Role;
 
 /// Build, run and serve AI agents in a WebAssembly sandbox.
@@ -42,7 +43,7 @@ enum Command {
     Run(run::Args),
     /// Run an agent again on each save
     Dev(dev::Args),
-    /// Draw a recording as a timeline
+    /// Draw a recording or a job as a timeline
     Trace(trace::Args),
     /// Build source into a self-contained component
     Build(build::Args),
@@ -62,7 +63,15 @@ enum Command {
     /// Run the conformance cases against a guest in any language
     Conform(conform::Args),
     /// Fetch the outcome of a job that `call --durable` queued
-    Result(call::ResultArgs),
+    Result(jobs::ResultArgs),
+    /// List jobs, newest first
+    Jobs(jobs::list::Args),
+    /// Cancel a job, so that it starts no more calls
+    Cancel(jobs::JobArgs),
+    /// Queue a job again after a failure that was not the agent's; it goes on from its journal
+    Retry(jobs::JobArgs),
+    /// Save a job as a recording
+    Export(jobs::ExportArgs),
     /// Show what the cache holds, or clear it
     Cache(cache::Args),
     /// Print a shell's completion script
@@ -74,6 +83,7 @@ enum Command {
 
 fn main() -> ExitCode {
     allocator::spare_address_space();
+    islet_host::compile_in_child_processes();
     let command = friday::Args::of_launcher().map_or_else(|| Cli::parse().command, Command::Friday);
     match command {
         // It starts its own, once it knows which variables to trust.
@@ -85,7 +95,7 @@ fn main() -> ExitCode {
         Command::New(args) => new::main(args),
         Command::Run(args) => block_on(run::main(args)),
         Command::Dev(args) => block_on(dev::main(args)),
-        Command::Trace(args) => trace::main(args),
+        Command::Trace(args) => block_on(trace::main(args)),
         Command::Build(args) => block_on(build::main(args)),
         Command::Inspect(args) => block_on(inspect::main(args)),
         Command::Mcp(args) => block_on(mcp::main(args)),
@@ -94,7 +104,11 @@ fn main() -> ExitCode {
         Command::Serve(args) => serve::main(*args),
         Command::Call(args) => block_on(call::main(args)),
         Command::Conform(args) => block_on(conform::main(args)),
-        Command::Result(args) => block_on(call::result(args)),
+        Command::Result(args) => block_on(jobs::result(args)),
+        Command::Jobs(args) => block_on(jobs::list::main(args)),
+        Command::Cancel(args) => block_on(jobs::cancel(args)),
+        Command::Retry(args) => block_on(jobs::retry(args)),
+        Command::Export(args) => block_on(jobs::export(args)),
         Command::Cache(args) => cache::main(args),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -47,11 +47,25 @@ pub fn report(failure: &Failure) -> ExitCode {
 
 /// Prints a run's outcome, as one JSON object or for a person.
 pub fn finish(outcome: &Outcome, as_json: bool) -> Result<ExitCode> {
+    finish_served(outcome, None, as_json)
+}
+
+/// As [`finish`]. A failure also shows `run`, its id in the worker's log.
+pub fn finish_served(outcome: &Outcome, run: Option<&str>, as_json: bool) -> Result<ExitCode> {
+    #[derive(serde::Serialize)]
+    struct Served<'a> {
+        #[serde(flatten)]
+        outcome: &'a Outcome,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        run: Option<&'a str>,
+    }
+    let run = run.filter(|_| outcome.result.is_err());
     if as_json {
-        print(&(serde_json::to_string(outcome)? + "\n"))?;
+        print(&(serde_json::to_string(&Served { outcome, run })? + "\n"))?;
         return Ok(outcome.result.as_ref().map_or_else(|failure| failure.kind.exit_status(), |_| 0).into());
     }
     describe_usage(&outcome.usage);
+    run.into_iter().for_each(|run| note("run", run));
     match &outcome.result {
         Ok(success) => print_success(success).map(|()| ExitCode::SUCCESS),
         Err(failure) => Ok(report(failure)),

@@ -96,6 +96,14 @@ impl Budget {
         Ok(())
     }
 
+    /// Takes back the count of a call that was never sent.
+    pub fn uncount(&self, counter: Counter) {
+        if let Counter::Reported { count, .. } = counter {
+            let usage = &mut self.ledger.lock().usage;
+            *count(usage) = count(usage).saturating_sub(1);
+        }
+    }
+
     /// Waits while other calls' reservations are in the way, since they usually settle for far less.
     pub async fn reserve(&self, estimate: Estimate) -> Result<Reservation<'_>, CallError> {
         loop {
@@ -144,6 +152,12 @@ impl Reservation<'_> {
     pub fn settle(mut self, reported: Tokens, likely_completion: u64) {
         let prompt = reported.prompt_tokens.map_or(self.likely_prompt, |_| 0);
         self.cost = (reported, prompt + reported.completion_tokens.map_or(likely_completion, |_| 0));
+    }
+
+    /// Charges what was reported and, for the rest, the most that the call could have cost.
+    pub fn lose(self, reported: Tokens) {
+        let max_tokens = self.max_tokens;
+        self.settle(reported, max_tokens.into());
     }
 
     /// Charges nothing, for a call that the provider turned away.

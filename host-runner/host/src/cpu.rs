@@ -26,6 +26,11 @@ impl CpuMeter {
     /// The thread's clock takes a system call, so brief work is charged by the wall clock. Longer work may
     /// have been preempted, and is charged at most what the thread has computed since a recent reading.
     pub fn time<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.measure(work).0
+    }
+
+    /// As [`time`](Self::time), and also gives what it charged.
+    pub fn measure<T>(&self, work: impl FnOnce() -> T) -> (T, Duration) {
         const BRIEF: Duration = Duration::from_micros(500);
         thread_local!(static READING: Cell<Option<(Instant, Duration)>> = const { Cell::new(None) });
         let started = Instant::now();
@@ -39,7 +44,7 @@ impl CpuMeter {
             spent = spent.min(thread_time().saturating_sub(reading.1));
         }
         self.nanos.fetch_add(spent.as_nanos() as u64, Ordering::Relaxed);
-        done
+        (done, spent)
     }
 
     pub async fn time_polls<F: Future>(&self, mut work: Pin<&mut F>) -> F::Output {

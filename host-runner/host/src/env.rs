@@ -9,7 +9,7 @@ use crate::grants::Globs;
 use crate::secrets::{self, looks_like_credential};
 use crate::text::brief;
 use crate::world::EnvVar;
-use crate::{Failure, FailureKind};
+use crate::{Failure, FailureKind, StorageRules};
 
 /// In bytes: for one `validation` pattern, and for all of an agent's together.
 const MAX_COMPILED_PATTERN: usize = 1 << 20;
@@ -26,6 +26,8 @@ pub(crate) struct EnvPolicy {
     from_file: BTreeMap<String, String>,
     /// The operator's own values and the secrets' placeholders, which no caller can replace.
     fixed: BTreeMap<String, String>,
+    /// Names that the operator says are no credentials.
+    plain: Vec<String>,
 }
 
 /// One run's variables.
@@ -61,6 +63,7 @@ impl EnvPolicy {
             allowed: Globs::new(config.allow.env.iter().map(String::as_str)),
             from_file,
             fixed: config.env.clone().into_iter().chain(placeholders).collect(),
+            plain: config.plain_env.clone(),
         })
     }
 
@@ -76,7 +79,21 @@ impl EnvPolicy {
     pub fn plain_credential(&self) -> Option<&str> {
         let reaches_guest = |name: &str| self.admits(name) && !self.fixed.contains_key(name);
         let mut given = self.from_file.iter().filter(|(name, _)| reaches_guest(name)).chain(&self.fixed);
-        given.find(|(name, value)| looks_like_credential(name, value)).map(|(name, _)| name.as_str())
+        given.find(|(name, value)| self.is_credential(name, value)).map(|(name, _)| name.as_str())
+    }
+
+    pub fn is_credential(&self, name: &str, value: &str) -> bool {
+        !self.plain.iter().any(|plain| plain == name) && looks_like_credential(name, value)
+    }
+
+    pub fn storage_rules(&self) -> StorageRules {
+        let declared = self.declared.iter().filter(|_| self.declaring_grants).map(|(it, _)| it.name.clone());
+        let with_placeholder = self.fixed.iter().filter(|(_, value)| secrets::is_placeholder_in(value));
+        StorageRules {
+            admitted: declared.chain(self.allowed.patterns()).collect(),
+            secrets: with_placeholder.map(|(name, _)| name.clone()).collect(),
+            plain: self.plain.clone(),
+        }
     }
 
     fn admits(&self, name: &str) -> bool {

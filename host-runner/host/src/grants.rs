@@ -26,6 +26,10 @@ impl Globs {
         self.0.is_empty()
     }
 
+    pub fn patterns(&self) -> impl Iterator<Item = String> {
+        self.0.iter().map(WildMatch::pattern)
+    }
+
     pub fn matches(&self, name: &str) -> bool {
         self.0.iter().any(|pattern| pattern.matches(name))
     }

@@ -59,9 +59,9 @@ impl Host {
         self.0.capacity
     }
 
-    /// Takes a place for one run, or fails at once as busy. [`Agent::run`](crate::Agent::run) does this unless it is given a permit.
+    /// As [`Agent::admit`](crate::Agent::admit), for a run whose agent is not known yet. It can use no agent's reserve.
     pub fn admit(&self) -> Result<Permit, Failure> {
-        self.0.load.admit()
+        self.0.load.common.admit()
     }
 
     /// Counts bytes that outlive their run, such as a reply on its way out, if the total has room for them.
@@ -71,11 +71,11 @@ impl Host {
 
     /// How many runs are admitted now.
     pub fn active_runs(&self) -> u64 {
-        self.0.load.runs.used()
+        self.0.load.active_runs()
     }
 
     /// The bytes that count toward [`Capacity::max_memory_total`] now.
     pub fn memory_in_use(&self) -> u64 {
-        self.0.load.memory.used()
+        self.0.load.memory_in_use()
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::value::RawValue;
 
 /// How deep JSON may nest. Parsers downstream recurse, and commonly stop here.
-const MAX_DEPTH: usize = 128;
+pub(crate) const MAX_DEPTH: usize = 128;
 
 fn validate(text: String) -> Result<Box<RawValue>, String> {
     RawValue::from_string(text).map_err(|error| format!("is not JSON: {error}"))

@@ -11,9 +11,9 @@ use tracing::{Instrument, Span};
 
 use crate::budget::Budget;
 use crate::capability::{
-    Admission, Answer, CallContext, Capabilities, Capability, RunContext, Wait, Weight, call_span,
+    Admission, Answer, CallContext, Caller, Capabilities, Capability, RunContext, Wait, Weight, call_span,
 };
-use crate::capacity::{Charge, Gauge};
+use crate::capacity::{Account, Charge, Full, Gauge};
 use crate::config::{self, Limits};
 use crate::cpu::CpuMeter;
 use crate::secrets::{Scrubber, Secrets};
@@ -31,13 +31,19 @@ pub(crate) struct Access {
     pub capabilities: Capabilities,
     limits: Limits,
     backend_keys: Arc<Scrubber>,
-    worker_memory: Arc<Gauge>,
+}
+
+/// What one run may reach, and for whom.
+pub(crate) struct RunAccess {
+    pub agent: Arc<Access>,
+    pub secrets: Arc<Secrets>,
+    pub caller: Caller,
 }
 
 impl Access {
-    pub fn new(capabilities: Capabilities, limits: Limits, worker_memory: Arc<Gauge>) -> Self {
+    pub fn new(capabilities: Capabilities, limits: Limits) -> Self {
         let backend_keys = Arc::new(Scrubber::new(capabilities.credentials()));
-        Self { capabilities, limits, backend_keys, worker_memory }
+        Self { capabilities, limits, backend_keys }
     }
 }
 
@@ -71,13 +77,15 @@ pub(crate) type PieceSink<'a> = &'a (dyn Fn(Vec<u8>, Charge) + Sync);
 
 impl Pipeline {
     /// `spent` is what earlier attempts of the run have used of its budget.
-    pub fn new(access: Arc<Access>, secrets: Arc<Secrets>, cpu: Arc<CpuMeter>, spent: Usage) -> Self {
+    pub fn new(access: RunAccess, cpu: Arc<CpuMeter>, account: Arc<Account>, spent: Usage) -> Self {
+        let RunAccess { agent: access, secrets, caller } = access;
         let run = RunContext {
             cpu,
             secrets,
+            caller: Arc::new(caller),
             budget: Budget::new(access.limits, spent),
             backend_keys: access.backend_keys.clone(),
-            buffered: Gauge::new(access.limits.max_buffered().0, Some(access.worker_memory.clone())),
+            buffered: Gauge::new(access.limits.max_buffered().0, account),
         };
         Self { run, access, in_flight: Semaphore::new(MAX_IN_FLIGHT) }
     }
@@ -96,7 +104,8 @@ impl Pipeline {
         if bytes > MAX_PAYLOAD {
             return Err(CallError::invalid("the request is over the limit of 32 MiB"));
         }
-        let (held, is_repeatable) = (self.run.hold(bytes + parsed)?, C::is_repeatable(&request));
+        let (held, is_repeatable) =
+            (self.run.hold(bytes + parsed).map_err(Full::refusal)?, C::is_repeatable(&request));
         let Admission { call, timeout_ms, default_timeout, wait } =
             self.capability::<C>().admit(request, &self.run)?;
         let timeout = match timeout_ms {
@@ -127,11 +136,14 @@ impl Pipeline {
         admitted: &mut Admitted<C>,
         pieces: PieceSink<'_>,
     ) -> Result<(C::Reply, Charge), CallError> {
+        // Its request, and earlier replies, were counted whether or not there was room.
+        self.run.account().until_within_bounds().await;
         let (_turn, deadline) = match self.in_flight.try_acquire() {
             Ok(turn) => (Some(turn), Instant::now() + admitted.timeout),
             Err(_) if admitted.timeout_covers_queue => {
                 let deadline = Instant::now() + admitted.timeout;
                 let turn = timeout_at(deadline, self.in_flight.acquire()).await;
+                let turn = turn.inspect_err(|_| self.run.budget.uncount(C::COUNTER));
                 (turn.map_err(|_| never_sent::<C>(admitted.timeout))?.ok(), deadline)
             }
             Err(_) => (self.in_flight.acquire().await.ok(), Instant::now() + admitted.timeout),
@@ -139,10 +151,7 @@ impl Pipeline {
 
         let (run, span, mut held_back) = (&self.run, C::span(&admitted.call), Vec::new());
         let is_repeatable = admitted.is_repeatable;
-        let hold = |bytes| {
-            let mut held = run.buffered.charge();
-            RunContext::hold_reply(&mut held, bytes, is_repeatable).map(|()| held)
-        };
+        let hold = |bytes| run.hold(bytes).map_err(|full| full.lost_reply(is_repeatable));
         let pass = |piece: Vec<u8>| {
             if piece.is_empty() {
                 Ok(())
@@ -159,11 +168,12 @@ impl Pipeline {
         let performed = {
             let context = CallContext { run, is_repeatable, deadline, pieces: &mut scrub_and_pass };
             let work = pin!(self.capability::<C>().perform(&mut admitted.call, context));
-            timeout_at(deadline, work.instrument(span.clone())).await
+            let left = deadline.duration_since(Instant::now());
+            run.account().memory_waits.timeout(left, pin!(work.instrument(span.clone()))).await
         };
 
         let mut outcome =
-            performed.unwrap_or_else(|_| Err(timed_out::<C>(admitted.timeout))).and_then(|reply| {
+            performed.unwrap_or_else(|| Err(timed_out::<C>(admitted.timeout))).and_then(|reply| {
                 pass(held_back)?;
                 let reply = C::scrub(reply, run)?;
                 let held = hold(C::reply_size(&reply))?;

@@ -31,19 +31,19 @@ fn is_zero(count: &u64) -> bool {
 }
 
 /// The log line at the end of a run. It is here because `tracing` needs the name of each field spelled out.
-pub(crate) fn log_end_of_run(kind: &str, took: Duration, usage: Option<Usage>) {
+pub(crate) fn log_end_of_run(kind: &str, took: Duration, usage: Usage) {
     let Usage { llm_calls, prompt_tokens, completion_tokens, estimated_tokens, http_calls, tool_calls } =
-        usage.unwrap_or_default();
+        usage;
     tracing::info!(
         target: TELEMETRY_SPANS,
         kind,
         duration_ms = took.as_micros() as f64 / 1000.0,
-        llm_calls = usage.and(Some(llm_calls)),
-        prompt_tokens = usage.and(Some(prompt_tokens)),
-        completion_tokens = usage.and(Some(completion_tokens)),
-        estimated_tokens = usage.and(Some(estimated_tokens)),
-        http_calls = usage.and(Some(http_calls)),
-        tool_calls = usage.and(Some(tool_calls)),
+        llm_calls,
+        prompt_tokens,
+        completion_tokens,
+        estimated_tokens,
+        http_calls,
+        tool_calls,
         "run ended"
     );
 }

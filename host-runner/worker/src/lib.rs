@@ -32,7 +32,7 @@
 //! | Serve each agent as soon as it is loaded | [`Worker::expect_agents`] |
 //! | Deploy a new version of an agent | [`Worker::replace`], or [`reload`] to follow a file |
 //! | Run an agent that a worker serves on NATS | [`call()`] |
-//! | Queue a job and wait for its outcome | [`jobs::JobHandle`] |
+//! | Queue, list, cancel or retry jobs | [`jobs::Jobs`] |
 //! | Offer agents as MCP tools | [`mcp::serve`] |
 //! | Run an agent for Friday's daemon | [`friday::Bridge`] |
 //! | Continue a caller's OpenTelemetry trace | [`trace_context`] |
@@ -45,7 +45,9 @@ pub mod broker;
 mod call;
 mod capacity;
 pub mod friday;
+mod health;
 pub mod http;
+mod job_runner;
 pub mod jobs;
 pub mod mcp;
 mod metrics;
@@ -57,6 +59,6 @@ mod worker;
 
 pub use agents::AgentInfo;
 pub use async_nats;
-pub use call::call;
+pub use call::{GiveUp, call};
 pub use capacity::CapacityOptions;
 pub use worker::{Arrivals, DEFAULT_DRAIN_TIMEOUT, Worker};

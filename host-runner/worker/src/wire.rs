@@ -3,12 +3,14 @@
 use async_nats::service::{NATS_SERVICE_ERROR, NATS_SERVICE_ERROR_CODE};
 use async_nats::{Client, HeaderMap, Message};
 use bytes::Bytes;
-use islet_host::{Event, Failure, FailureKind, Outcome, Usage};
+use islet_host::{Event, Failure, FailureKind, Outcome, RunControl, Usage};
 use serde::Serialize;
 use serde_json::json;
 
 pub const QUEUE_GROUP: &str = "islet";
 pub const STREAM_HEADER: &str = "Islet-Stream";
+pub const CANCEL_HEADER: &str = "Islet-Cancel";
+pub const RUN_HEADER: &str = "Islet-Run";
 const ERROR_HEADER: &str = "Islet-Error";
 const USAGE_HEADER: &str = "Islet-Usage";
 /// A broker closes the connection of a client that sends it a very long subject.
@@ -16,6 +18,18 @@ const MAX_INBOX_BYTES: usize = 256;
 
 pub fn execute_subject(agent: &str) -> String {
     format!("islet.{agent}.execute")
+}
+
+/// Any message there cancels the run whose request gave `token` in [`CANCEL_HEADER`].
+pub fn cancel_subject(token: &str) -> Option<String> {
+    let is_plain = (16..=64).contains(&token.len()) && token.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    is_plain.then(|| format!("islet._cancel.{token}"))
+}
+
+pub async fn answer_yes_or_no(client: &Client, question: Message, is_so: bool) {
+    if let Some(subject) = question.reply.filter(|subject| may_reply_to(subject)) {
+        let _ = client.publish(subject, Bytes::from_static(if is_so { b"1" } else { b"0" })).await;
+    }
 }
 
 pub fn header<'a>(headers: Option<&'a HeaderMap>, name: &str) -> Option<&'a str> {
@@ -56,11 +70,12 @@ pub fn encode_request(request: &impl Serialize) -> Result<Bytes, Failure> {
 }
 
 /// The headers and body of a reply. A run that spent nothing and succeeded needs no headers.
-pub fn encode_reply(outcome: &Outcome) -> (Option<HeaderMap>, Vec<u8>) {
+pub fn encode_reply(outcome: &Outcome, run: &RunControl) -> (Option<HeaderMap>, Vec<u8>) {
     let mut headers = None::<HeaderMap>;
     if let Err(Failure { kind, .. }) = outcome.result {
         let headers = headers.get_or_insert_default();
         headers.insert(ERROR_HEADER, kind.name());
+        headers.insert(RUN_HEADER, run.run_id());
         headers.insert(NATS_SERVICE_ERROR, kind.name());
         headers.insert(NATS_SERVICE_ERROR_CODE, http_status(kind).to_string());
     }

@@ -6,6 +6,7 @@ pub mod call;
 pub mod dev;
 pub mod friday;
 pub mod inspect;
+pub mod jobs;
 pub mod mcp;
 pub mod new;
 pub mod package;

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use anyhow::Result;
 use islet_host::journal::{Journal, Recording, RecordingFile};
 use islet_host::{
-    Agent, Failure, FailureKind, Host, HostOptions, Outcome, RequestContext, RunOptions, RunRequest,
+    Agent, Failure, FailureKind, Host, HostOptions, Outcome, RequestContext, RunControl, RunOptions,
+    RunRequest,
 };
 
 use crate::agents::AgentSpec;
@@ -48,21 +49,32 @@ async fn load_and_run(args: &Args) -> Result<Outcome> {
     let form = Form::for_run(&journal);
     let agent = AgentSpec::one(&args.agent, &args.grants)?.load(&host, form).await?;
     let terminated = signals::termination()?;
+    let control = RunControl::default();
+    let cancel = async {
+        terminated.await;
+        control.cancel(Failure::new(FailureKind::Cancelled, "the run was cancelled"));
+        std::future::pending().await
+    };
     let outcome = tokio::select! {
-        outcome = run_with_progress(&agent, request, journal) => outcome,
-        () = terminated => Failure::new(FailureKind::Cancelled, "the run was cancelled").into(),
+        outcome = run_with_progress(&agent, request, journal, control.clone()) => outcome,
+        never = cancel => never,
     };
     agent.shutdown().await;
     Ok(outcome)
 }
 
 /// Runs an agent for someone who is watching stderr.
-pub async fn run_with_progress(agent: &Agent, request: RunRequest, journal: Journal) -> Outcome {
+pub async fn run_with_progress(
+    agent: &Agent,
+    request: RunRequest,
+    journal: Journal,
+    control: RunControl,
+) -> Outcome {
     if !matches!(journal, Journal::Replay(_)) {
         let requested_env: Vec<_> = request.context.iter().flat_map(RequestContext::env_names).collect();
         agent.idle_grants(Some(&requested_env)).iter().for_each(|warning| tracing::warn!("{warning}"));
     }
     let progress = RunProgress::start(&agent.metadata().id);
-    let options = RunOptions { events: Some(progress.sink()), journal, permit: None };
+    let options = RunOptions { events: Some(progress.sink()), journal, control, permit: None };
     telemetry::inherited_parent().adopt(agent.run(request, options)).await
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::pin::pin;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use futures::TryStreamExt;
 use futures::future::try_join_all;
 use islet_host::config::{Size, Span};
@@ -18,6 +18,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use crate::agents::{self, AgentSpec};
 use crate::builders::{self, Form};
 use crate::flags::{BrokerFlags, Grants, HttpFlags, JobFlags};
+use crate::private_broker::PrivateBroker;
 use crate::{allocator, output, signals};
 
 #[derive(clap::Args)]
@@ -69,11 +70,37 @@ fn raise_file_limit(max_runs: u32) {
 async fn serve(args: Args) -> Result<()> {
     let specs = AgentSpec::several(&args.agents, &args.grants)?;
     // What is quick to refuse comes before the agents, which may take a while to build.
-    let on_nats = args.broker.nats.is_some();
-    let http = args.http.options(!on_nats)?.map(HttpListener::bind).transpose()?;
-    let options = broker::worker_options().name("islet serve");
-    let client = if on_nats { Some(args.broker.connect(options).await?) } else { None };
+    let on_nats = args.broker.nats.is_some() || (args.jobs.durable && args.broker.named_urls().is_some());
+    ensure!(
+        args.jobs.durable || args.broker.data.is_none(),
+        "--data is for the broker that --durable starts"
+    );
+    let http = args.http.options(!on_nats)?;
+    let takes_no_runs =
+        !(on_nats || args.jobs.durable) && http.as_ref().is_some_and(|http| http.metrics_only);
+    ensure!(!takes_no_runs, "--metrics takes no runs; add --nats or --durable, or use --http");
+    let http = http.map(HttpListener::bind).transpose()?;
+    if on_nats || !args.jobs.durable {
+        return work(&args, &specs, http, on_nats.then_some("NATS"), std::future::pending()).await;
+    }
+    let folder = args.broker.data_folder();
+    let mut broker = PrivateBroker::start(folder).await?;
+    let worked =
+        work(&args, &specs, http, Some(&format!("a broker in {}", folder.display())), broker.failure()).await;
+    broker.stop().await;
+    worked
+}
 
+/// `broker` is what to call the one that the worker is to use, if any.
+async fn work(
+    args: &Args,
+    specs: &[AgentSpec],
+    http: Option<HttpListener>,
+    broker: Option<&str>,
+    broker_failure: impl Future<Output = anyhow::Error>,
+) -> Result<()> {
+    let options = broker::worker_options().name("islet serve");
+    let client = if broker.is_some() { Some(args.broker.connect(options).await?) } else { None };
     let capacity =
         CapacityOptions { max_runs: args.max_runs, max_memory_total: args.max_memory_total }.resolve()?;
     let host = Host::new(HostOptions { capacity: Some(capacity), ..HostOptions::default() })?;
@@ -84,11 +111,11 @@ async fn serve(args: Args) -> Result<()> {
     let mut terminated = pin!(signals::termination()?);
     let mut addresses = Vec::new();
     if let Some(client) = &client {
-        if let Some(jobs) = args.jobs.options() {
+        if let Some(jobs) = args.jobs.options(args.broker.jetstream_domain.clone()) {
             worker.serve_jobs(client, jobs).await?;
         }
         worker.serve_nats(client).await?;
-        addresses.push("NATS".to_owned());
+        addresses.extend(broker.map(str::to_owned));
     }
     if let Some(http) = http {
         addresses.push(format!("http://{}", worker.serve_http(http)?));
@@ -97,7 +124,7 @@ async fn serve(args: Args) -> Result<()> {
 
     let load = async {
         let mut triggers: Vec<_> = triggers.into_iter().map(Some).collect();
-        let mut loaded = pin!(agents::load_each(&host, &specs, Form::Snapshot));
+        let mut loaded = pin!(agents::load_each(&host, specs, Form::Snapshot));
         while let Some((place, agent)) = loaded.try_next().await? {
             let (id, version) = (agent.metadata().id.clone(), arrivals.add(agent, place).await?);
             tracing::info!("serving {version} on {addresses}");
@@ -114,6 +141,7 @@ async fn serve(args: Args) -> Result<()> {
     let ended = tokio::select! {
         () = &mut terminated => Ok(()),
         failed = load => failed,
+        failure = broker_failure => return Err(failure),
     };
     let second_signal = signals::termination()?;
     worker.drain_until(args.drain_timeout.0, second_signal).await;

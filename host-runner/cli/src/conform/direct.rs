@@ -94,7 +94,7 @@ impl Direct {
         // The command has one thread, so this also hears the tasks that make the calls.
         let _logging = tracing::subscriber::set_default(logger);
 
-        let options = RunOptions { events: Some(events), journal, permit: None };
+        let options = RunOptions { events: Some(events), journal, ..RunOptions::default() };
         let outcome = agent.run(request, options).await;
         let idle = tokio::time::timeout(agent.config().limits.timeout().0, script.idle()).await;
         idle.context("a call was still running after the end of the run")?;

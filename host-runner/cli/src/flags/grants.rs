@@ -50,6 +50,9 @@ pub struct AccessFlags {
     /// Let undeclared variables through from the context or the env file, by name or glob
     #[arg(long, value_name = "PATTERN")]
     allow_env: Vec<String>,
+    /// Say that NAME only looks like a credential, so that a recording, job or package may hold its value
+    #[arg(long, value_name = "NAME")]
+    plain_env: Vec<String>,
     /// Give the agent a placeholder for NAME, which becomes the value only in Authorization headers to HOST
     #[arg(long, value_name = "NAME=HOST")]
     secret: Vec<String>,
@@ -117,6 +120,7 @@ impl Grants {
         config.allow.models.extend(flags.allow_model);
         config.allow.env.extend(flags.allow_env);
         config.allow.declared_mcp.extend(flags.allow_mcp);
+        config.plain_env.extend(flags.plain_env);
         config.artifacts = flags.artifacts.or(config.artifacts);
         config.env_file = flags.env_file.or(config.env_file);
         for flag in &flags.env {

@@ -13,8 +13,8 @@ pub struct HttpFlags {
     /// Listen on IP:PORT, or on a PORT of loopback [default without --nats: 8080]
     #[arg(long, value_name = "ADDR", value_parser = parse_address)]
     http: Option<SocketAddr>,
-    /// Listen as --http does, but only for /metrics and /healthz
-    #[arg(long, value_name = "ADDR", value_parser = parse_address, conflicts_with = "http", requires = "nats")]
+    /// Listen as --http does, but only for /metrics, /healthz and /readyz
+    #[arg(long, value_name = "ADDR", value_parser = parse_address, conflicts_with = "http")]
     metrics: Option<SocketAddr>,
     /// Require the bearer token in FILE, or else in ISLET_HTTP_TOKEN; any address but loopback needs one
     #[arg(long, value_name = "FILE")]

@@ -14,7 +14,8 @@ use super::steps::StepLog;
 use crate::terminal::{printable, stderr};
 
 /// The fields of a run's span that go on each of its lines, and their names there.
-const RUN_FIELDS: [(&str, &str); 2] = [("gen_ai.agent.id", "agent"), ("islet.run.id", "run_id")];
+const RUN_FIELDS: [(&str, &str); 3] =
+    [("gen_ai.agent.id", "agent"), ("islet.run.id", "run_id"), ("islet.job.id", "job_id")];
 
 pub fn layer(ours: Targets) -> impl Layer<Registry> {
     JsonLog.with_filter(filter_fn(move |metadata| {

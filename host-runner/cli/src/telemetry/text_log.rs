@@ -28,6 +28,8 @@ impl Visit for Text {
     fn record_str(&mut self, field: &Field, value: &str) {
         match field.name() {
             "agent" => self.agent = Some(value.to_owned()),
+            // For JSON logs. The message has them too.
+            "job_id" | "run_id" => {}
             _ => self.record_debug(field, &format_args!("{value}")),
         }
     }

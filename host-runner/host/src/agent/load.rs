@@ -1,5 +1,6 @@
 //! From a file and its grants to an [`Agent`].
 
+use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -7,7 +8,7 @@ use jiff::Timestamp;
 
 use super::{Agent, Bound};
 use crate::capability::{Backends, Capabilities};
-use crate::capacity::Gauge;
+use crate::capacity::Account;
 use crate::config::{Config, Limits, McpServer, read_env_file};
 use crate::env::EnvPolicy;
 use crate::journal::Cursor;
@@ -41,6 +42,7 @@ impl Host {
     /// Compiles a component, reads its metadata and binds it to its grants.
     pub async fn load(&self, path: &Path, options: LoadOptions) -> Result<Agent, Failure> {
         let source = options.source.clone();
+        let file = self.capacity().filter(|_| path.is_file()).and_then(|_| File::open(path).ok());
         let program = match Program::from_cache(&self.0.compiler, path, source.clone()) {
             Some(program) => program,
             None => {
@@ -54,10 +56,15 @@ impl Host {
                 compiled.map_err(|fault| unloadable(path, fault))?
             }
         };
-        self.bind(program, options).await
+        self.bind(program, options, file).await
     }
 
-    async fn bind(&self, mut program: Program, options: LoadOptions) -> Result<Agent, Failure> {
+    pub(super) async fn bind(
+        &self,
+        mut program: Program,
+        options: LoadOptions,
+        file: Option<File>,
+    ) -> Result<Agent, Failure> {
         let LoadOptions { mut config, backends, shared_env, .. } = options;
         config.check().map_err(|fault| Failure::new(FailureKind::Config, fault))?;
         let env_file = config.env_file.as_deref().map(read_env_file).transpose()?.unwrap_or_default();
@@ -67,16 +74,31 @@ impl Host {
 
         if self.capacity().is_some() {
             program.linked = program.linked.on_demand();
+        } else {
+            // With no total to count toward, no run need pay for counting its pages.
+            program.linked.untouched = 0;
         }
 
         pin_declared_servers(&mut config, &metadata).map_err(unusable)?;
         let config = Arc::new(config);
         let secrets = SecretStore::new(&config.secrets, &env_file);
         let env = EnvPolicy::new(&config, &metadata.environment, !shared_env, env_file).map_err(unusable)?;
-        let capabilities = Capabilities::bind(&metadata, &config, backends, &self.0.capabilities);
-        let access = Arc::new(Access::new(capabilities, config.limits, self.0.load.memory.clone()));
-        let (host, env) = (self.clone(), Arc::new(env));
-        Ok(Agent(Arc::new(Bound { host, program, metadata, config, access, env, secrets })))
+        let capabilities = Capabilities::bind(&metadata, &config, backends.clone(), &self.0.capabilities);
+        let access = Arc::new(Access::new(capabilities, config.limits));
+        let (host, env, share) = (self.clone(), Arc::new(env), self.0.load.share_of(&metadata.id));
+        Ok(Agent(Arc::new(Bound {
+            host,
+            program,
+            metadata,
+            config,
+            access,
+            env,
+            secrets,
+            share,
+            backends,
+            shared_env,
+            file,
+        })))
     }
 }
 
@@ -92,9 +114,10 @@ async fn read_metadata(host: &Host, program: &Program, limits: &Limits) -> Resul
         rand::random(),
         Calling::default(),
         Reporter::default(),
+        // So that a full worker can still load a new version.
+        Account::unbounded(),
     );
-    // Outside the worker's total, so that a full worker can still load a new version.
-    let state = RunState::new(seam, None, limits.max_memory(), &Gauge::new(u64::MAX, None));
+    let state = RunState::new(seam, None, limits.max_memory(), None);
     let metadata = instance::metadata(program, state).await?;
     // A cache that cannot be written has already been warned of, when compiling.
     let _ = cache.map(|cache| cache.store_metadata(&program.digest, &metadata));

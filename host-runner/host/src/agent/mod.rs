@@ -5,6 +5,7 @@ mod load;
 mod prepare;
 mod snapshot;
 mod span;
+mod storage;
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -15,6 +16,8 @@ use tracing::{Instrument, Span};
 
 pub use self::load::LoadOptions;
 use self::span::RunSpan;
+use crate::capability::Backends;
+use crate::capacity::{Account, Share};
 use crate::config::{self, Config};
 use crate::env::EnvPolicy;
 use crate::journal::Journal;
@@ -23,7 +26,7 @@ use crate::runtime::instance;
 use crate::runtime::program::Program;
 use crate::secrets::SecretStore;
 use crate::world::Metadata;
-use crate::{Attempt, EventSink, Failure, Host, Outcome, Permit, RunRequest};
+use crate::{Attempt, EventSink, Failure, Host, Outcome, Permit, RunControl, RunRequest};
 
 /// The default for each attempt of a durable run, which no caller is held up by.
 const DURABLE_TIMEOUT: config::Span = config::Span(Duration::from_hours(1));
@@ -35,8 +38,10 @@ pub struct RunOptions {
     pub events: Option<EventSink>,
     /// Recording, replay or resumption.
     pub journal: Journal,
-    /// A place that was taken ahead, through [`Host::admit`].
+    /// A place that was taken ahead, through [`Agent::admit`].
     pub permit: Option<Permit>,
+    /// For stopping the run from outside.
+    pub control: RunControl,
 }
 
 /// A loaded agent. Clones share its code, grants and MCP connections.
@@ -51,6 +56,12 @@ struct Bound {
     access: Arc<Access>,
     env: Arc<EnvPolicy>,
     secrets: SecretStore,
+    share: Arc<Share>,
+    /// What another version is loaded with.
+    backends: Backends,
+    shared_env: bool,
+    /// The component, on a long-lived host. It stays readable when a deploy puts another file in its place.
+    file: Option<std::fs::File>,
 }
 
 impl Agent {
@@ -76,6 +87,21 @@ impl Agent {
         self.0.env.plain_credential()
     }
 
+    /// Whether the two are clones of one load.
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Takes a place for one run, or fails at once as busy. [`run`](Self::run) does this unless it is given a permit.
+    pub fn admit(&self) -> Result<Permit, Failure> {
+        self.0.share.admit()
+    }
+
+    /// How many more of its runs would be admitted now.
+    pub fn room(&self) -> u64 {
+        self.0.share.room()
+    }
+
     /// Runs the agent in a fresh instance. Dropping the future cancels the run and its calls.
     pub fn run(&self, request: RunRequest, options: RunOptions) -> impl Future<Output = Outcome> + Send {
         self.attempt(request, options, Duration::MAX).map(Attempt::into_outcome)
@@ -84,7 +110,7 @@ impl Agent {
     /// As [`run`](Self::run), but a durable run ([`Journal::Resume`]) that would do nothing but wait for longer
     /// than `longest_wait` is suspended. It then holds nothing on the host, and the next attempt replays it.
     pub async fn attempt(&self, request: RunRequest, options: RunOptions, longest_wait: Duration) -> Attempt {
-        let traced = RunSpan::start(self.metadata());
+        let traced = RunSpan::start(self.metadata(), &options.control);
         let span = traced.as_ref().map_or_else(Span::none, |traced| traced.span.clone());
         // Pinned first, since each wrapper would otherwise copy the whole future.
         let ended = pin!(self.admit_and_run(request, options, longest_wait)).instrument(span).await;
@@ -101,9 +127,11 @@ impl Agent {
         options: RunOptions,
         longest_wait: Duration,
     ) -> Result<Attempt, Failure> {
-        let _permit = options.permit.map_or_else(|| self.0.host.admit(), Ok)?;
-        let (mut limits, is_durable) = (self.config().limits, matches!(options.journal, Journal::Resume(..)));
-        let (input, mut state) = self.prepare(request, options.journal, options.events)?;
+        let RunOptions { events, journal, permit, control } = options;
+        let permit = permit.map_or_else(|| self.admit(), Ok)?;
+        let (mut limits, is_durable) = (self.config().limits, matches!(journal, Journal::Resume(..)));
+        let account = Account::new(&self.0.share, control, is_durable);
+        let (input, mut state) = self.prepare(request, journal, events, account, permit)?;
         if is_durable {
             limits.timeout.get_or_insert(DURABLE_TIMEOUT);
             state.seam.suspend_after(longest_wait);

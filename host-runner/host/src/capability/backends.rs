@@ -20,7 +20,7 @@ pub struct Backends {
     pub http: Option<Arc<dyn HttpBackend>>,
     /// In place of the configured MCP servers and artifacts. Each of its tools must be granted by name.
     pub tools: Option<Arc<dyn ToolBackend>>,
-    /// Put around the agent's tools when it is loaded, the first one innermost.
+    /// Put around the agent's tools, the first one innermost. Each workspace and user may have a set of its own.
     pub tool_wrappers: Vec<ToolWrapper>,
 }
 

@@ -1,11 +1,11 @@
 //! What a capability may use of the run that calls it.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use tokio::time::Instant;
 
 use crate::budget::Budget;
-use crate::capacity::{Charge, Full, Gauge};
+use crate::capacity::{Account, Charge, Full, Gauge};
 use crate::config::Size;
 use crate::cpu::CpuMeter;
 use crate::secrets::{Scrubber, Secrets};
@@ -16,10 +16,20 @@ pub(crate) struct RunContext {
     pub cpu: Arc<CpuMeter>,
     pub budget: Budget,
     pub secrets: Arc<Secrets>,
+    pub caller: Arc<Caller>,
     /// The keys that backends send, which are scrubbed as the run's secrets are.
     pub backend_keys: Arc<Scrubber>,
     /// Requests in flight and unread replies.
     pub buffered: Arc<Gauge>,
+}
+
+/// Whom a run is for, as its request says. A run with no session has empty ids.
+#[derive(Default)]
+pub(crate) struct Caller {
+    pub workspace: String,
+    pub user: String,
+    /// Keeps the caller's connections open for as long as the run lives.
+    pub lease: OnceLock<Arc<()>>,
 }
 
 /// One call's turn to be performed.
@@ -32,35 +42,35 @@ pub(crate) struct CallContext<'a> {
     pub pieces: &'a mut (dyn FnMut(&[u8]) -> Result<(), CallError> + Send),
 }
 
-impl RunContext {
-    /// Counts bytes that the host keeps for the run until the charge is dropped.
-    pub fn hold(&self, bytes: usize) -> Result<Charge, CallError> {
-        let mut charge = self.buffered.charge();
-        Self::hold_more(&mut charge, bytes)?;
-        Ok(charge)
+impl Full {
+    /// For a call that has not been sent.
+    pub fn refusal(self) -> CallError {
+        CallError::OverBudget(format!(
+            "the run's requests in flight and unread replies are over {}; overlap fewer, or raise --max-buffered",
+            Size(self.0)
+        ))
     }
 
-    /// As [`hold`](Self::hold), for more of the reply to a call that has been sent.
-    pub fn hold_reply(charge: &mut Charge, bytes: usize, is_repeatable: bool) -> Result<(), CallError> {
-        Self::hold_more(charge, bytes).map_err(|full| match is_repeatable {
-            true => full,
-            // `over-budget` would invite the guest to call again.
-            false => {
-                CallError::OutcomeUnknown(format!("the call was made, and its reply was dropped: {full}"))
+    /// For a call that has been sent, where `over-budget` would invite the guest to call again.
+    pub fn lost_reply(self, is_repeatable: bool) -> CallError {
+        match self.refusal() {
+            refusal if is_repeatable => refusal,
+            refusal => {
+                CallError::OutcomeUnknown(format!("the call was made, and its reply was dropped: {refusal}"))
             }
-        })
+        }
+    }
+}
+
+impl RunContext {
+    pub fn account(&self) -> &Account {
+        &self.buffered.account
     }
 
-    fn hold_more(charge: &mut Charge, bytes: usize) -> Result<(), CallError> {
-        charge.grow(bytes).map_err(|full| {
-            CallError::OverBudget(match full {
-                Full::Own => format!(
-                    "the run's requests in flight and unread replies are over {}; overlap fewer, or raise --max-buffered",
-                    Size(charge.limit())
-                ),
-                Full::Parent => "the worker is at its --max-memory-total".to_owned(),
-            })
-        })
+    /// Counts bytes that the host keeps for the run until the charge is dropped.
+    pub fn hold(&self, bytes: usize) -> Result<Charge, Full> {
+        let mut charge = self.buffered.charge();
+        charge.overdraw(bytes).map(|()| charge)
     }
 
     fn scrubbers(&self) -> [&Scrubber; 2] {

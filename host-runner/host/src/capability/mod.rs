@@ -13,7 +13,7 @@ pub mod tools;
 
 pub use self::backends::Backends;
 pub(crate) use self::bind::Shared;
-pub(crate) use self::context::{CallContext, RunContext, call_span};
+pub(crate) use self::context::{CallContext, Caller, RunContext, call_span};
 pub(crate) use self::contract::{Admission, Capability, Import, Wait, Weight};
 pub use self::contract::{Answer, Ending};
 pub use self::list::CallCount;

@@ -34,6 +34,9 @@ pub struct McpServer {
     /// None of these tools, by exact name.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub except_tools: Vec<String>,
+    /// One connection for all callers, in place of one for each workspace and user.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub shared: bool,
     /// The child's environment besides `PATH` and `HOME`. See [`FROM_ENVIRONMENT`].
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub env: BTreeMap<String, String>,

@@ -42,6 +42,9 @@ pub struct Config {
     /// Variables that the agent gets, declared or not.
     #[serde(skip_serializing_if = "is_default")]
     pub env: BTreeMap<String, String>,
+    /// Variables that only look like credentials, and so may be in a recording, a job or a package.
+    #[serde(skip_serializing_if = "is_default")]
+    pub plain_env: Vec<String>,
     /// Variables that the agent sees only as placeholders.
     #[serde(skip_serializing_if = "is_default")]
     pub secrets: BTreeMap<String, Secret>,

@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 
 use super::call_form::{CallForm, changed_result, diverged};
 use super::turns::{Item, Past, Started, Turn, Wake};
-use super::{Entry, JournalSink};
+use super::{Entry, JournalSink, rewind};
 use crate::failure::Origin;
 use crate::{Event, Failure, FailureKind, Outcome, Usage};
 
@@ -27,6 +27,7 @@ pub(crate) type Stored = Either<BoxFuture<'static, Result<(), Failure>>, Ready<R
 
 pub(crate) struct Cursor {
     past: VecDeque<Turn>,
+    unseen: Vec<(u32, Item)>,
     /// Whether the past is all that there is, so that nothing is written or sent.
     is_replay: bool,
     recorded_end: Option<Box<Outcome>>,
@@ -48,6 +49,7 @@ impl Cursor {
         let (past, usage, origin) = (VecDeque::new(), Usage::default(), (Instant::now(), 0));
         Self {
             past,
+            unseen: Vec::new(),
             is_replay: false,
             recorded_end: None,
             sink,
@@ -71,21 +73,29 @@ impl Cursor {
         entries: Vec<Entry<'static>>,
         sink: Option<Arc<dyn JournalSink>>,
     ) -> Self {
-        let Past { turns, usage, end, last_wake, lacks_its_wake } = Past::of(entries);
+        let mut entries = rewind::resolve(entries);
+        if let Some((sink, point)) = sink.as_ref().and_then(|sink| Some((sink, rewind::due(&entries)?))) {
+            // A sink that fails will fail the next write as well.
+            let _ = sink.append(&point);
+            entries.push(point);
+            entries = rewind::resolve(entries);
+        }
+        let Past { turns, usage, end, last_wake, unseen } = Past::of(entries);
         let since_start = u64::try_from(Timestamp::now().as_microsecond() - started.as_microsecond());
-        let mut cursor = Self {
+        Self {
             past: turns,
+            unseen,
             is_replay: sink.is_none(),
             recorded_end: end,
             usage,
             origin: (Instant::now(), since_start.unwrap_or(0).max(last_wake)),
             ..Self::new(started, sink)
-        };
-        if lacks_its_wake {
-            // So that the next reader splits the turns here too. A sink that fails will fail the next write as well.
-            let _ = cursor.write(|_| Entry::Wake { at: last_wake, timed_out: false });
         }
-        cursor
+    }
+
+    /// What an earlier attempt stored, and its guest did not live to see.
+    pub fn take_unseen(&mut self) -> Vec<(u32, Item)> {
+        std::mem::take(&mut self.unseen)
     }
 
     /// Whether calls are read from a journal or written to one.
@@ -171,9 +181,15 @@ impl Cursor {
         }
     }
 
-    pub fn start(&mut self, call: u32, form: CallForm, wait: Option<&RawValue>) -> Result<(), Failure> {
-        let CallForm { request, settings } = form;
-        self.write(|at| Entry::Start { at, call, request, settings, wait: wait.map(ToOwned::to_owned) })
+    pub fn start(
+        &mut self,
+        call: u32,
+        form: CallForm,
+        wait: Option<&RawValue>,
+        repeatable: bool,
+    ) -> Result<(), Failure> {
+        let (CallForm { request, settings }, wait) = (form, wait.map(ToOwned::to_owned));
+        self.write(|at| Entry::Start { at, call, request, settings, wait, repeatable })
     }
 
     pub fn cancel(&mut self, call: u32) -> Result<(), Failure> {

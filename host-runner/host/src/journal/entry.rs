@@ -34,6 +34,9 @@ pub enum Entry<'a> {
         /// What the call waits for, such as a person or a child job. It is not sent before its `Answer`.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         wait: Option<Box<RawValue>>,
+        /// Whether it is known to be safe to send twice, or was refused.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        repeatable: bool,
     },
     /// A call's wait ended, so it may have been sent from here on.
     Answer { at: u64, call: u32, answer: Cow<'a, Answer> },
@@ -70,6 +73,13 @@ pub enum Entry<'a> {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         until: Option<u64>,
     },
+    /// A stream broke off with its worker, so the guest starts again from before it. Of the lines between the first
+    /// and this one, the first `keep` stand. So does what the run spent, and what came whole for a call in those.
+    Rewind {
+        keep: usize,
+        /// How many events were in the lines that no longer stand.
+        events: usize,
+    },
     /// Last, unless the run was killed or is suspended.
     End { at: u64, outcome: Cow<'a, Outcome> },
 }
@@ -97,6 +107,14 @@ pub struct Header {
     /// The run that called this one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parent: Option<Parent>,
+}
+
+impl Header {
+    pub(crate) fn start_time(&self) -> Result<jiff::Timestamp, Failure> {
+        let damaged =
+            |error| Failure::new(FailureKind::Input, format!("the journal's start time is damaged: {error}"));
+        jiff::Timestamp::from_microsecond(self.started).map_err(damaged)
+    }
 }
 
 /// The call of another run that started this one.
@@ -139,6 +157,36 @@ pub struct Input {
 }
 
 impl Entry<'_> {
+    /// What those who watch a durable run are told of this entry.
+    pub fn event(&self) -> Option<Event> {
+        match self {
+            Self::Event { event, .. } => Some(Event::clone(event)),
+            Self::Rewind { events: events @ 1.., .. } => {
+                let data = serde_json::value::to_raw_value(&serde_json::json!({ "events": events })).ok()?;
+                Some(Event { kind: "islet-rewind".to_owned(), data })
+            }
+            _ => None,
+        }
+    }
+
+    /// When it happened, if it says.
+    pub(super) fn at(&self) -> Option<u64> {
+        match *self {
+            Self::Start { at, .. }
+            | Self::Answer { at, .. }
+            | Self::Cancel { at, .. }
+            | Self::Clock(at)
+            | Self::Event { at, .. }
+            | Self::Piece { at, .. }
+            | Self::Reply { at, .. }
+            | Self::Error { at, .. }
+            | Self::Wake { at, .. }
+            | Self::Suspend { at, .. }
+            | Self::End { at, .. } => Some(at),
+            Self::IsletJournal(_) | Self::Usage(_) | Self::Cost(_) | Self::Rewind { .. } => None,
+        }
+    }
+
     /// The entry as one line of JSON, with its newline.
     pub fn to_line(&self) -> Result<Vec<u8>, Failure> {
         let mut line = serde_json::to_vec(self).map_err(unwritable)?;

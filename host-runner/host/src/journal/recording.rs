@@ -1,5 +1,6 @@
 //! Journals as JSON Lines.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -9,9 +10,9 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use serde::Deserialize;
 
-use super::{Entry, FORMAT_VERSION, Header, JournalSink};
+use super::{Entry, FORMAT_VERSION, Header, Input, JournalSink, rewind};
 use crate::text::{brief, bytes_without_bom, read_at_most};
-use crate::{Failure, FailureKind};
+use crate::{Failure, FailureKind, Outcome, RunRequest};
 
 const MAX_FILE_BYTES: u64 = 1 << 30;
 
@@ -59,7 +60,28 @@ impl Recording {
                 }
             }
         }
-        Ok(Self { header, entries })
+        Ok(Self { header, entries: rewind::resolve(entries) })
+    }
+
+    /// The JSON Lines that [`parse`](Self::parse) reads.
+    pub fn to_lines(&self) -> Result<Vec<u8>, Failure> {
+        let mut lines = Entry::IsletJournal(Box::new(self.header.clone())).to_line()?;
+        for entry in &self.entries {
+            lines.append(&mut entry.to_line()?);
+        }
+        Ok(lines)
+    }
+
+    /// Makes the journal of a durable run into a recording that replays, by adding its request and outcome.
+    pub fn of_durable_run(mut self, request: RunRequest, outcome: Option<Outcome>) -> Result<Self, Failure> {
+        let mut requested = request.context.unwrap_or_default();
+        let offered = requested.take_env()?.into_iter().collect();
+        let variables = self.header.variables.take().unwrap_or(offered);
+        let context = requested.into_context(variables, self.header.start_time()?)?;
+        self.header.input = Some(Box::new(Input { prompt: request.prompt, context }));
+        let at = self.entries.iter().filter_map(Entry::at).max().unwrap_or(0);
+        self.entries.extend(outcome.map(|outcome| Entry::End { at, outcome: Cow::Owned(outcome) }));
+        Ok(self)
     }
 }
 

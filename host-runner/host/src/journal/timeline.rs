@@ -176,7 +176,7 @@ impl Timeline {
                 at
             }
             Entry::Clock(at) | Entry::Wake { at, .. } | Entry::Suspend { at, .. } => at,
-            Entry::IsletJournal(_) => 0,
+            Entry::IsletJournal(_) | Entry::Rewind { .. } => 0,
         }
     }
 

@@ -46,8 +46,8 @@ pub(super) struct Past {
     pub usage: Usage,
     pub end: Option<Box<Outcome>>,
     pub last_wake: u64,
-    /// Whether the journal broke off between a reply and its wake. The reply is paid for, so it is given one.
-    pub lacks_its_wake: bool,
+    /// What arrived after the last wake. The guest gets it when it next waits.
+    pub unseen: Vec<(u32, Item)>,
 }
 
 impl Past {
@@ -71,13 +71,14 @@ impl Past {
                 }
                 Entry::Usage(usage) => past.usage = usage,
                 Entry::End { outcome, .. } => past.end = Some(Box::new(outcome.into_owned())),
-                Entry::IsletJournal(_) | Entry::Cancel { .. } | Entry::Cost(_) | Entry::Suspend { .. } => {}
+                Entry::IsletJournal(_)
+                | Entry::Cancel { .. }
+                | Entry::Cost(_)
+                | Entry::Suspend { .. }
+                | Entry::Rewind { .. } => {}
             }
         }
-        past.lacks_its_wake = !items.is_empty();
-        if past.lacks_its_wake {
-            past.end_turn(&mut turn, Wake { items, timed_out: false, at: past.last_wake });
-        }
+        past.unseen = items;
         past.turns.push_back(turn);
         past
     }

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 use http::HeaderMap;
 use tokio::time::Instant;
 
+use crate::usage::Tokens;
 use crate::world::CallError;
 
 pub(crate) const FIRST_DELAY: Duration = Duration::from_millis(250);
@@ -19,18 +20,25 @@ pub struct BackendError {
     pub transient: bool,
     /// How long the service asked callers to stay away.
     pub retry_after: Option<Duration>,
+    /// Set if a model had begun to answer, so that the attempt is billed. It holds the counts that are known.
+    pub billed: Option<Tokens>,
 }
 
 impl BackendError {
     /// A failure that is worth another attempt.
     pub fn transient(error: CallError, retry_after: Option<Duration>) -> Self {
-        Self { error, transient: true, retry_after }
+        Self { error, transient: true, retry_after, billed: None }
+    }
+
+    /// The same failure, of a generation that its provider bills.
+    pub fn billed(self, tokens: Tokens) -> Self {
+        Self { billed: Some(tokens), ..self }
     }
 }
 
 impl From<CallError> for BackendError {
     fn from(error: CallError) -> Self {
-        Self { error, transient: false, retry_after: None }
+        Self { error, transient: false, retry_after: None, billed: None }
     }
 }
 

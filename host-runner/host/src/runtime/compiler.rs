@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use wasmtime::component::Component;
 use wasmtime::{Engine, Module};
 
+use super::compile_process::{self, Stopped};
 use super::image::{self, Split};
 use crate::STEP_SPANS;
 use crate::cache::compiled::{Cache, CodeFile, Compiled, Indexed, digest_of};
@@ -51,9 +52,12 @@ impl Compiler {
     pub fn compile(&self, wasm: &[u8], digest: &str, name: &str) -> wasmtime::Result<Code> {
         let code =
             image::split(wasm).and_then(|split| self.compile_parts(split, digest, name)).or_else(|why| {
+                if why.is::<Stopped>() {
+                    return Err(why);
+                }
                 tracing::debug!("{name} is compiled whole: {why:#}");
                 let _step = step(name, wasm);
-                let component = self.keep(digest, None, Component::from_binary(&self.engine, wasm)?).0;
+                let component = self.keep(digest, None, compile_process::compile(&self.engine, wasm)?).0;
                 wasmtime::Result::<_>::Ok(Code { component: Arc::new(component), memory: None })
             });
         self.cache.iter().for_each(Cache::trim);
@@ -74,7 +78,7 @@ impl Compiler {
             Some(component) => component,
             None => {
                 let _step = step(name, &code);
-                Arc::new(self.keep(&shared, None, Component::from_binary(&self.engine, &code)?).0)
+                Arc::new(self.keep(&shared, None, compile_process::compile(&self.engine, &code)?).0)
             }
         };
         *slot = Arc::downgrade(&component);

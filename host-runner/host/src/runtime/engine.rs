@@ -21,6 +21,9 @@ pub(crate) const MAX_TABLES: u32 = 16;
 pub(crate) const MAX_TABLE_ELEMENTS: usize = 200_000;
 pub(crate) const MAX_INSTANCES: u32 = 500;
 
+/// Each toolchain's components have one memory and up to this many tables.
+pub(crate) const TABLES_FOR_EACH_SLOT: u32 = 4;
+
 /// Each holds a whole component in memory, or an instance.
 pub(crate) const LOADS_AT_ONCE: u32 = 4;
 
@@ -89,8 +92,7 @@ fn pool(capacity: Capacity) -> PoolingAllocationConfig {
     pool.total_component_instances(slots)
         .total_stacks(slots)
         .total_memories(slots)
-        // Each toolchain's components have one memory and up to four tables.
-        .total_tables(slots.saturating_mul(4))
+        .total_tables(slots.saturating_mul(TABLES_FOR_EACH_SLOT))
         .total_core_instances(slots.saturating_mul(MAX_INSTANCES + 1))
         .max_memories_per_module(MAX_MEMORIES)
         .max_tables_per_module(MAX_TABLES)

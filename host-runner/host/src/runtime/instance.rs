@@ -1,8 +1,6 @@
 //! One fresh instance, from its store to its result, held to its limits.
 
-use std::future::poll_fn;
-use std::pin::{Pin, pin};
-use std::task::Poll;
+use std::pin::pin;
 use std::time::Duration;
 
 use rustix::io::Errno;
@@ -12,10 +10,10 @@ use wasmtime::component::{
 use wasmtime::{PoolConcurrencyLimitError, Store, Trap, UpdateDeadline};
 
 use super::memory::system_is_full;
+use super::metering::{Meter, Stop};
 use super::program::Program;
 use super::state::{RunState, check_result_size};
 use crate::config::{Limits, McpServer, Span};
-use crate::cpu::CpuMeter;
 use crate::text::cut;
 use crate::world::{Context, Extras, Metadata};
 use crate::{Attempt, Failure, FailureKind, MAX_PAYLOAD, Success, json};
@@ -25,24 +23,6 @@ use crate::{Attempt, Failure, FailureKind, MAX_PAYLOAD, Success, json};
 const MAX_COPY_BYTES: usize = 2 * MAX_PAYLOAD;
 const MAX_METADATA_BYTES: usize = 1 << 20;
 const MAX_HANDLES: usize = 30_000;
-
-/// Why a guest did not return.
-pub(super) enum Stop {
-    /// It passed the host more at once than its store allows.
-    TooMuchData,
-    Failed(Failure),
-}
-
-impl From<Stop> for Failure {
-    fn from(stop: Stop) -> Self {
-        match stop {
-            Stop::Failed(failure) => failure,
-            Stop::TooMuchData => {
-                Self::new(FailureKind::Limit, "the agent passed the host over 64 MiB at once")
-            }
-        }
-    }
-}
 
 type Execute<'a> = TypedFunc<(&'a str, &'a Context), (AgentResult,)>;
 
@@ -63,19 +43,24 @@ pub(crate) async fn execute(
     prompt: &str,
     context: &Context,
 ) -> Attempt {
-    let (cpu, mut has_started) = (state.seam.cpu(), false);
+    let (meter, mut has_started) = (Meter::new(program, &state), false);
     let mut store = new_store(program, state, MAX_COPY_BYTES);
     let guest = async {
         let instance = program.linked.pre()?.instantiate_async(&mut store).await?;
         has_started = true;
+        store.data_mut().memory.note_instantiated();
         mount_source(program, &mut store, instance).await?;
         let execute: Execute<'_> = export(&mut store, instance, &program.execute)?;
         execute.call_async(&mut store, (prompt, context)).await
     };
-    let returned = within_limits(limits, &cpu, pin!(guest)).await;
-    let RunState { seam, extras: (extras, _held), .. } = store.into_data();
+    let returned = meter.run(limits, pin!(guest)).await.and_then(|returned| returned.map_err(explain));
+    let RunState { seam, extras: (extras, _held), mut memory, .. } = store.into_data();
+    let _permit = memory.take_permit();
+    drop(memory);
     let result = match returned {
         Ok((result,)) => merge(result, extras),
+        // Boxed, so that other runs do not carry room for it.
+        Err(Stop::HandedBack) => return Box::pin(seam.hand_back()).await,
         // Busy invites the caller to send the request again, which is safe only if the agent did nothing.
         Err(Stop::Failed(failure))
             if failure.kind == FailureKind::Busy && (has_started || seam.has_made_calls()) =>
@@ -90,7 +75,7 @@ pub(crate) async fn execute(
 /// Calls the `metadata` export, and checks what it gives.
 pub(crate) async fn metadata(program: &Program, state: RunState) -> Result<Metadata, String> {
     let limits = Limits { timeout: Some(Span(Duration::from_secs(10))), ..Limits::default() };
-    let cpu = state.seam.cpu();
+    let meter = Meter::new(program, &state);
     let mut store = new_store(program, state, MAX_METADATA_BYTES);
     let guest = async {
         let instance = program.linked.pre()?.instantiate_async(&mut store).await?;
@@ -99,14 +84,16 @@ pub(crate) async fn metadata(program: &Program, state: RunState) -> Result<Metad
         let _: Execute<'_> = export(&mut store, instance, &program.execute)?;
         export(&mut store, instance, &program.metadata)?.call_async(&mut store, ()).await
     };
-    let returned = within_limits(&limits, &cpu, pin!(guest)).await;
+    let returned = meter.run(&limits, pin!(guest)).await.and_then(|returned| returned.map_err(explain));
     store.data_mut().seam.reporter.flush_output();
     let (metadata,): (Result<Metadata, String>,) = returned.map_err(|stop| match stop {
         Stop::TooMuchData => "the agent's metadata is over the limit of 1 MiB".to_owned(),
-        Stop::Failed(failure) => match failure.kind {
-            FailureKind::Timeout => "the agent took over 10s to start and give its metadata".to_owned(),
-            FailureKind::Component => failure.message,
-            _ => format!("the agent failed to give its metadata: {failure}"),
+        stop => match Failure::from(stop) {
+            Failure { kind: FailureKind::Timeout, .. } => {
+                "the agent took over 10s to start and give its metadata".to_owned()
+            }
+            Failure { kind: FailureKind::Component, message } => message,
+            failure => format!("the agent failed to give its metadata: {failure}"),
         },
     })?;
     let metadata = metadata.map_err(|fault| cut(&fault, 16 << 10))?;
@@ -131,9 +118,10 @@ async fn mount_source(
     mounted
 }
 
-pub(super) fn new_store(program: &Program, state: RunState, max_copy_bytes: usize) -> Store<RunState> {
+pub(super) fn new_store(program: &Program, mut state: RunState, max_copy_bytes: usize) -> Store<RunState> {
+    state.memory.discount(program.linked.untouched);
     let mut store = Store::new(program.linked.component.engine(), state);
-    store.limiter(|state| &mut state.memory);
+    store.limiter_async(|state| &mut state.memory);
     store.set_hostcall_fuel(max_copy_bytes);
     store.set_max_component_handles(MAX_HANDLES);
     store.set_epoch_deadline(1);
@@ -156,31 +144,7 @@ pub(super) fn export<P: ComponentNamedList + Lower, R: ComponentNamedList + Lift
     })
 }
 
-/// A guest computes only while it is being polled, and the epoch ends each poll within a time slice.
-pub(super) async fn within_limits<R>(
-    limits: &Limits,
-    cpu: &CpuMeter,
-    mut guest: Pin<&mut impl Future<Output = wasmtime::Result<R>>>,
-) -> Result<R, Stop> {
-    let (timeout, max_cpu) = (limits.timeout(), limits.max_cpu());
-    let stopped = |kind, message| Err(Stop::Failed(Failure::new(kind, message)));
-    let metered = poll_fn(|context| {
-        if let Poll::Ready(returned) = cpu.time(|| guest.as_mut().poll(context)) {
-            return Poll::Ready(returned.map_err(explain));
-        }
-        if cpu.spent() > max_cpu.0 {
-            return Poll::Ready(stopped(
-                FailureKind::Cpu,
-                format!("the agent computed for over {max_cpu}; raise --max-cpu"),
-            ));
-        }
-        Poll::Pending
-    });
-    let late = |_| stopped(FailureKind::Timeout, format!("the run took over {timeout}; raise --timeout"));
-    tokio::time::timeout(timeout.0, metered).await.unwrap_or_else(late)
-}
-
-fn explain(error: wasmtime::Error) -> Stop {
+pub(super) fn explain(error: wasmtime::Error) -> Stop {
     if let Some(failure) = error.downcast_ref::<Failure>() {
         return Stop::Failed(failure.clone());
     }

@@ -14,6 +14,7 @@ use wasmtime::component::{Component, InstancePre};
 
 use super::compiler::Code;
 use super::link::link;
+use super::memory::untouched_bytes;
 use super::state::RunState;
 use crate::cache::compiled::CodeFile;
 
@@ -23,6 +24,8 @@ const IDLE_PERIOD: Duration = Duration::from_secs(2);
 pub(crate) struct Linked {
     /// While this lives, other agents with the same code share it.
     pub component: Arc<Component>,
+    /// See [`untouched_bytes`].
+    pub untouched: usize,
     state: State,
 }
 
@@ -42,7 +45,8 @@ impl Linked {
     pub fn new(Code { component, memory }: Code) -> Result<Self, String> {
         let (memory, memory_file) = memory.unzip();
         let pre = link(&component, memory.as_ref())?;
-        Ok(Self { component, state: State::Resident { pre, memory_file: memory_file.flatten() } })
+        let untouched = memory.as_ref().map_or(0, untouched_bytes);
+        Ok(Self { component, untouched, state: State::Resident { pre, memory_file: memory_file.flatten() } })
     }
 
     /// From now on, it holds its memory only while it is in use.

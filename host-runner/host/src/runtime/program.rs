@@ -9,6 +9,7 @@ use wasmtime::Engine;
 use wasmtime::component::{Component, ComponentExportIndex};
 
 use super::checks::{self, Fault};
+use super::compile_process::Stopped;
 use super::compiler::{Code, Compiler};
 use super::link::{self, WORLD_SERIES};
 use super::linked::Linked;
@@ -16,7 +17,7 @@ use crate::cache::compiled::digest_of;
 use crate::text::{brief, cut};
 use crate::{Failure, FailureKind};
 
-const MAX_COMPONENT_BYTES: u64 = 256 << 20;
+pub(crate) const MAX_COMPONENT_BYTES: u64 = 256 << 20;
 const HOW_TO_BUILD: &str = "build an agent with `islet build`, or `cargo build --target wasm32-wasip2`";
 
 /// A linked component.
@@ -118,7 +119,9 @@ fn compile(compiler: &Compiler, wasm: &[u8], digest: &str, name: &str) -> Result
         Fault::Damaged(error) => invalid(error.into()),
         Fault::Excessive(limit) => limit,
     })?;
-    compiler.compile(wasm, digest, name).map_err(invalid)
+    let explain =
+        |error: wasmtime::Error| if error.is::<Stopped>() { error.to_string() } else { invalid(error) };
+    compiler.compile(wasm, digest, name).map_err(explain)
 }
 
 fn find_guest_export(engine: &Engine, component: &Component) -> Result<ComponentExportIndex, String> {

@@ -12,11 +12,12 @@ use wasmtime_wizer::{ComponentInstanceState, Wizer};
 
 use super::compiler::Compiler;
 use super::image::{blank_memory, with_memory, with_memory_of};
-use super::instance::{export, new_store, within_limits};
+use super::instance::{explain, export, new_store};
+use super::metering::Meter;
 use super::program::Program;
 use super::state::RunState;
 use crate::cache::compiled::digest_of;
-use crate::capacity::Gauge;
+use crate::capacity::Account;
 use crate::config::{Limits, Size, Span};
 use crate::journal::Cursor;
 use crate::reporter::Reporter;
@@ -67,8 +68,15 @@ async fn prepare(
     input: &[u8],
     plan: Option<&[u8]>,
 ) -> Result<((Store<RunState>, Instance), Option<Vec<u8>>), Failure> {
-    let seam = Seam::new(Cursor::simulated(), [0; 32], Calling::default(), Reporter::default());
-    let (cpu, state) = (seam.cpu(), RunState::new(seam, None, MAX_MEMORY, &Gauge::new(u64::MAX, None)));
+    let seam = Seam::new(
+        Cursor::simulated(),
+        [0; 32],
+        Calling::default(),
+        Reporter::default(),
+        Account::unbounded(),
+    );
+    let state = RunState::new(seam, None, MAX_MEMORY, None);
+    let meter = Meter::new(program, &state);
     let mut store = new_store(program, state, usize::MAX);
     let guest = async {
         let instance = program.linked.pre()?.instantiate_async(&mut store).await?;
@@ -83,7 +91,8 @@ async fn prepare(
         FailureKind::Memory => format!("importing the agent took over {MAX_MEMORY} of memory"),
         _ => format!("cannot import the agent: {failure}"),
     };
-    let prepared = within_limits(&limits, &cpu, pin!(guest)).await.map_err(|stop| stopped(stop.into()));
+    let prepared = meter.run(&limits, pin!(guest)).await.and_then(|prepared| prepared.map_err(explain));
+    let prepared = prepared.map_err(|stop| stopped(stop.into()));
     store.data_mut().seam.reporter.flush_output();
     let (instance, plan) = prepared
         .and_then(|(instance, plan)| Ok((instance, plan?)))

@@ -7,7 +7,7 @@ use slab::Slab;
 
 use super::engine::TIME_SLICE;
 use super::memory::MemoryCap;
-use crate::capacity::{Charge, Gauge};
+use crate::capacity::{Permit, Taken};
 use crate::config::Size;
 use crate::env::EnvPolicy;
 use crate::seam::{Seam, Waitable};
@@ -17,7 +17,7 @@ use crate::{Failure, FailureKind, MAX_PAYLOAD};
 /// All that the host keeps for one instance.
 pub(crate) struct RunState {
     pub seam: Seam,
-    pub(super) extras: (Extras, Option<Charge>),
+    pub(super) extras: (Extras, Option<Taken>),
     /// What each WASI pollable stands for.
     pub pollables: Slab<Waitable>,
     /// The rules that the run's variables came from, and the names that they withheld.
@@ -38,9 +38,9 @@ impl RunState {
         seam: Seam,
         env: Option<(Arc<EnvPolicy>, Vec<String>)>,
         limit: Size,
-        worker_memory: &Arc<Gauge>,
+        permit: Option<Permit>,
     ) -> Self {
-        let memory = MemoryCap::new(limit, worker_memory);
+        let memory = MemoryCap::new(limit, seam.account(), permit);
         Self { seam, extras: Default::default(), pollables: Slab::new(), env, memory, paused: Instant::now() }
     }
 
@@ -60,9 +60,9 @@ impl RunState {
 
     pub fn set_extras(&mut self, extras: Extras) -> Result<(), Failure> {
         self.extras = Default::default();
-        let (size, mut held) = (extras.size(), self.memory.worker_share.sibling());
+        let (size, mut held) = (extras.size(), self.seam.account().nothing());
         check_result_size(size)?;
-        held.grow(size).map_err(|_| Failure::worker_out_of_memory())?;
+        held.overdraw(size);
         self.extras = (extras, Some(held));
         Ok(())
     }

@@ -67,9 +67,9 @@ impl Inbox {
         }
     }
 
-    /// All that has arrived, after waiting up to `timeout` for the first.
+    /// All that has arrived, after waiting up to `timeout` for the first. Safe to cancel.
     pub async fn receive(&mut self, timeout: Option<Duration>) -> Vec<Box<Delivery>> {
-        let (mut deliveries, receiver) = (std::mem::take(&mut self.kept), &mut self.receiver);
+        let (deliveries, receiver) = (&mut self.kept, &mut self.receiver);
         match if deliveries.is_empty() { timeout } else { Some(Duration::ZERO) } {
             // A timer would round this up to a millisecond. Yielding lets the calls make progress.
             Some(Duration::ZERO) => {
@@ -77,10 +77,10 @@ impl Inbox {
                 deliveries.extend(std::iter::from_fn(|| receiver.try_recv().ok()));
             }
             Some(timeout) => {
-                drop(tokio::time::timeout(timeout, receiver.recv_many(&mut deliveries, usize::MAX)).await)
+                drop(tokio::time::timeout(timeout, receiver.recv_many(deliveries, usize::MAX)).await)
             }
-            None => drop(receiver.recv_many(&mut deliveries, usize::MAX).await),
+            None => drop(receiver.recv_many(deliveries, usize::MAX).await),
         }
-        deliveries
+        std::mem::take(deliveries)
     }
 }

@@ -11,12 +11,11 @@ use tracing::Instrument;
 
 use super::inbox::{Inbox, Sender};
 use crate::capability::{Answer, Capability};
-use crate::capacity::Charge;
+use crate::capacity::{Account, Charge};
 use crate::cpu::CpuMeter;
 use crate::journal::{Item, Stored};
-use crate::pipeline::{Access, Admitted, Pipeline};
+use crate::pipeline::{Admitted, Pipeline, RunAccess};
 use crate::reporter::Reporter;
-use crate::secrets::Secrets;
 use crate::world::CallError;
 use crate::{Failure, Usage};
 
@@ -62,15 +61,16 @@ impl Running {
 /// Its parts are made on first use, so that a run without calls pays for none of them.
 pub(super) struct Launcher {
     pub cpu: Arc<CpuMeter>,
-    access: Option<(Arc<Access>, Arc<Secrets>)>,
+    pub account: Arc<Account>,
+    access: Option<RunAccess>,
     spent_before: Usage,
     pipeline: Option<Arc<Pipeline>>,
     inbox: Option<Inbox>,
 }
 
 impl Launcher {
-    pub fn new(access: Option<(Arc<Access>, Arc<Secrets>)>, spent_before: Usage) -> Self {
-        Self { cpu: Arc::default(), access, spent_before, pipeline: None, inbox: None }
+    pub fn new(access: Option<RunAccess>, account: Arc<Account>, spent_before: Usage) -> Self {
+        Self { cpu: Arc::default(), account, access, spent_before, pipeline: None, inbox: None }
     }
 
     pub fn usage(&self) -> Usage {
@@ -86,9 +86,9 @@ impl Launcher {
     }
 
     fn pipeline(&mut self) -> Result<Arc<Pipeline>, CallError> {
-        if let Some((access, secrets)) = self.access.take() {
-            self.pipeline =
-                Some(Arc::new(Pipeline::new(access, secrets, self.cpu.clone(), self.spent_before)));
+        if let Some(access) = self.access.take() {
+            let pipeline = Pipeline::new(access, self.cpu.clone(), self.account.clone(), self.spent_before);
+            self.pipeline = Some(Arc::new(pipeline));
         }
         let denied =
             || CallError::Denied("an agent has no capability while it gives its metadata".to_owned());
@@ -157,6 +157,13 @@ impl Launcher {
     }
 }
 
+/// However the run ends, even by being dropped, what it spent is known.
+impl Drop for Launcher {
+    fn drop(&mut self) {
+        self.account.control().set_usage(self.usage());
+    }
+}
+
 fn may_have_taken_effect() -> CallError {
     let message =
         "the worker stopped during this call, which is not safe to repeat; it may have taken effect";
@@ -170,6 +177,7 @@ async fn send<C: Capability>(
 ) -> Result<(C::Reply, Charge), CallError> {
     let unstored = |failure: Failure| CallError::Other(failure.message);
     if let Some(stored) = stored {
+        let _excused = pipeline.run.account().excuse();
         stored.await.map_err(unstored)?;
     }
     if *in_doubt {

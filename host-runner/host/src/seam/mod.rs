@@ -9,7 +9,7 @@ mod tests;
 mod wait;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha20Rng;
@@ -18,11 +18,11 @@ use self::launch::{History, Launcher};
 use self::open_calls::{OpenCall, OpenCalls, State};
 pub(crate) use self::wait::Waitable;
 use crate::capability::Capability;
+use crate::capacity::Account;
 use crate::cpu::CpuMeter;
 use crate::journal::{CallForm, Cursor};
-use crate::pipeline::Access;
+use crate::pipeline::RunAccess;
 use crate::reporter::Reporter;
-use crate::secrets::Secrets;
 use crate::world::{CallError, Metadata};
 use crate::{Attempt, Event, Failure, FailureKind, Outcome, Success, Suspension};
 
@@ -31,7 +31,7 @@ use crate::{Attempt, Event, Failure, FailureKind, Outcome, Success, Suspension};
 pub(crate) struct Calling {
     pub metadata: Option<Arc<Metadata>>,
     /// Without it, every call that the journal does not answer is denied.
-    pub access: Option<(Arc<Access>, Arc<Secrets>)>,
+    pub access: Option<RunAccess>,
 }
 
 pub(crate) struct Seam {
@@ -55,9 +55,15 @@ pub(crate) fn misuse(what: &str) -> Failure {
 }
 
 impl Seam {
-    pub fn new(journal: Cursor, seed: [u8; 32], calling: Calling, reporter: Reporter) -> Self {
+    pub fn new(
+        journal: Cursor,
+        seed: [u8; 32],
+        calling: Calling,
+        reporter: Reporter,
+        account: Arc<Account>,
+    ) -> Self {
         Self {
-            launcher: Launcher::new(calling.access, journal.recorded_usage()),
+            launcher: Launcher::new(calling.access, account, journal.recorded_usage()),
             metadata: calling.metadata,
             calls: OpenCalls::default(),
             is_live: false,
@@ -78,6 +84,10 @@ impl Seam {
 
     pub fn cpu(&self) -> Arc<CpuMeter> {
         self.launcher.cpu.clone()
+    }
+
+    pub fn account(&self) -> &Arc<Account> {
+        &self.launcher.account
     }
 
     pub fn has_made_calls(&self) -> bool {
@@ -114,13 +124,13 @@ impl Seam {
         let is_repeatable = C::is_repeatable(&request);
         let admitted = self.launcher.admit::<C>(request, History::New);
         if let Some(form) = form {
-            self.journal.start(id, form, admitted.as_ref().ok().and_then(|call| call.waits_for()))?;
+            let wait = admitted.as_ref().ok().and_then(|call| call.waits_for());
+            self.journal.start(id, form, wait, is_repeatable || admitted.is_err())?;
         }
+        self.journal.usage(|| self.launcher.usage())?;
         // After a crash, a start that was not stored would be taken for a call that was never sent.
         let stored = (!is_repeatable).then(|| self.journal.stored());
-        let running = self.launcher.launch(id, admitted, stored, &mut self.reporter);
-        self.journal.usage(|| self.launcher.usage())?;
-        Ok(State::Running(running))
+        Ok(State::Running(self.launcher.launch(id, admitted, stored, &mut self.reporter)))
     }
 
     pub fn cancel(&mut self, id: u32) -> Result<(), Failure> {
@@ -178,6 +188,29 @@ impl Seam {
             self.reporter.send(event);
         }
         Ok(())
+    }
+
+    /// Ends an attempt whose guest was stopped wherever it stood. Its calls in flight get until the run is cancelled
+    /// to reach the journal, so that the next attempt need not repeat them or doubt them.
+    pub async fn hand_back(mut self) -> Attempt {
+        let control = self.account().control().clone();
+        let settled = async {
+            while self.calls.has_any_in_flight() {
+                tokio::select! {
+                    deliveries = self.launcher.inbox().receive(None) => self.deliver(deliveries)?,
+                    () = control.until(|control| control.cancellation().is_some()) => break,
+                }
+            }
+            self.calls = OpenCalls::default();
+            self.journal.usage(|| self.launcher.usage())?;
+            self.journal.suspend(None).await
+        };
+        let settled = settled.await;
+        let until = Some(SystemTime::now());
+        self.suspension = settled
+            .is_ok()
+            .then(|| Box::new(Suspension { until, waits: Vec::new(), usage: self.launcher.usage() }));
+        self.end(Err(settled.err().unwrap_or_else(Failure::suspended))).await
     }
 
     /// Cancels what is still in flight and, unless the run is suspended, closes the journal.

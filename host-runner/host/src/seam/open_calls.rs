@@ -138,6 +138,11 @@ impl OpenCalls {
         self.calls.len() == 1 && self.calls.get(&id).is_some_and(is_made)
     }
 
+    /// Whether any call is on its way to a service, or back.
+    pub fn has_any_in_flight(&self) -> bool {
+        self.calls.values().any(|call| matches!(&call.state, State::Running(it) if it.waits_for.is_none()))
+    }
+
     /// What each unfinished call waits for, or `None` if any of them is doing more than that.
     pub fn only_waits(&self) -> Option<Vec<(u32, Box<RawValue>)>> {
         let unfinished = self.calls.iter().filter(|(_, call)| !call.is_done());

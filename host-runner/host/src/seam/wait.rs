@@ -2,7 +2,10 @@
 
 use std::time::{Duration, SystemTime};
 
+use serde_json::value::RawValue;
+
 use super::Seam;
+use super::inbox::Delivery;
 use super::open_calls::OpenCall;
 use crate::journal::Item;
 use crate::{Failure, Suspension};
@@ -93,30 +96,60 @@ impl Seam {
     }
 
     async fn end_live_turn(&mut self, deadline: Option<u64>) -> Result<bool, Failure> {
+        let mut timeout = deadline.map(|deadline| self.journal.time_until(deadline));
         if !std::mem::replace(&mut self.is_live, true) {
+            for (id, item) in self.journal.take_unseen() {
+                timeout = Some(Duration::ZERO);
+                if let Some(call) = self.calls.get_mut(id) {
+                    call.receive(item, None);
+                }
+            }
             self.calls.relaunch(&mut self.launcher, &mut self.reporter);
             self.journal.usage(|| self.launcher.usage())?;
         }
-        let timeout = deadline.map(|deadline| self.journal.time_until(deadline));
+        let account = self.launcher.account.clone();
+        let is_idle = account.is_job() && !self.calls.has_any_in_flight();
+        let idling = is_idle.then(|| account.excuse());
         let is_long = timeout.unwrap_or(Duration::MAX) > self.longest_wait;
         let deliveries = match is_long.then(|| self.calls.only_waits()).flatten() {
             None => self.launcher.inbox().receive(timeout).await,
-            Some(waits) => {
-                // An answer may be moments away, or may have come while the run was suspended.
-                let grace = if waits.is_empty() { Duration::ZERO } else { self.longest_wait };
-                let deliveries = self.launcher.inbox().receive(Some(grace)).await;
-                if deliveries.is_empty() {
-                    self.journal.usage(|| self.launcher.usage())?;
-                    self.journal.suspend(deadline).await?;
-                    let started = SystemTime::UNIX_EPOCH + Duration::from_nanos(self.start_nanos());
-                    let until = deadline.and_then(|at| started.checked_add(Duration::from_micros(at)));
-                    self.suspension =
-                        Some(Box::new(Suspension { until, waits, usage: self.launcher.usage() }));
-                    return Err(Failure::suspended());
-                }
-                deliveries
-            }
+            Some(waits) => self.receive_or_suspend(waits, deadline).await?,
         };
+        drop(idling);
+        self.deliver(deliveries)?;
+        // A steady stream of deliveries must not put off the deadline.
+        let timed_out = deadline.is_some_and(|deadline| self.journal.time_until(deadline).is_zero());
+        self.journal.usage(|| self.launcher.usage())?;
+        self.journal.wake(timed_out)?;
+        let _storing = account.excuse();
+        self.journal.stored().await?;
+        Ok(timed_out)
+    }
+
+    async fn receive_or_suspend(
+        &mut self,
+        waits: Vec<(u32, Box<RawValue>)>,
+        deadline: Option<u64>,
+    ) -> Result<Vec<Box<Delivery>>, Failure> {
+        // An answer may be moments away, or may have come while the run was suspended.
+        let grace = if waits.is_empty() { Duration::ZERO } else { self.longest_wait };
+        let deliveries = self.launcher.inbox().receive(Some(grace)).await;
+        if !deliveries.is_empty() {
+            return Ok(deliveries);
+        }
+        self.journal.usage(|| self.launcher.usage())?;
+        self.journal.suspend(deadline).await?;
+        let started = SystemTime::UNIX_EPOCH + Duration::from_nanos(self.start_nanos());
+        let until = deadline.and_then(|at| started.checked_add(Duration::from_micros(at)));
+        self.suspension = Some(Box::new(Suspension { until, waits, usage: self.launcher.usage() }));
+        Err(Failure::suspended())
+    }
+
+    /// Writes what has arrived to the journal, and leaves it with its calls.
+    pub(super) fn deliver(
+        &mut self,
+        deliveries: impl IntoIterator<Item = Box<Delivery>>,
+    ) -> Result<(), Failure> {
         for delivery in deliveries {
             let Some(call) = self.calls.get_mut(delivery.call) else { continue };
             if let Item::Outcome(Err(error)) = &delivery.item {
@@ -128,11 +161,6 @@ impl Seam {
             }
             call.receive(delivery.item, delivery.held);
         }
-        // A steady stream of deliveries must not put off the deadline.
-        let timed_out = deadline.is_some_and(|deadline| self.journal.time_until(deadline).is_zero());
-        self.journal.usage(|| self.launcher.usage())?;
-        self.journal.wake(timed_out)?;
-        self.journal.stored().await?;
-        Ok(timed_out)
+        Ok(())
     }
 }

@@ -31,12 +31,21 @@ pub(crate) fn is_placeholder_in(text: &str) -> bool {
     text.contains("islet-secret-") && text.contains("-placeholder")
 }
 
+impl Scrubber {
+    /// For those of `values` that could be a secret's.
+    pub fn of_secrets(values: impl IntoIterator<Item = (String, String)>) -> Self {
+        let trimmed = values.into_iter().map(|(name, value)| (name, value.trim().to_owned()));
+        Self::new(trimmed.filter(|(_, value)| VALUE_BYTES.contains(&value.len())))
+    }
+}
+
 /// One agent's secrets, with the values that the runner has.
 pub(crate) struct SecretStore {
     rules: BTreeMap<String, Secret>,
     known: BTreeMap<String, String>,
     /// Shared by all runs when no request has to supply a value.
     complete: Option<Arc<Secrets>>,
+    scrubber: Scrubber,
 }
 
 impl SecretStore {
@@ -45,9 +54,16 @@ impl SecretStore {
         let known = rules
             .keys()
             .filter_map(|name| Some((name.clone(), value_of(name).filter(|value| !value.is_empty())?)));
-        let mut store = Self { rules: rules.clone(), known: known.collect(), complete: None };
+        let known: BTreeMap<_, _> = known.collect();
+        let scrubber = Scrubber::of_secrets(known.clone());
+        let mut store = Self { rules: rules.clone(), known, complete: None, scrubber };
         store.complete = store.for_run(&BTreeMap::new()).ok();
         store
+    }
+
+    /// For the values that the runner has.
+    pub fn scrubber(&self) -> &Scrubber {
+        &self.scrubber
     }
 
     pub fn for_run(&self, requested: &BTreeMap<String, String>) -> Result<Arc<Secrets>, Failure> {

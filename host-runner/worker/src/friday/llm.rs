@@ -96,17 +96,20 @@ impl LlmBackend for Daemon {
         let request = Request::new(generation, offer.as_ref());
         let reply: Reply = self.request_as("llm.generate", &request).await.map_err(CallError::from)?;
         let text = reply.object.map(islet_host::json::into_text).or(reply.text);
-        let text = text.ok_or_else(|| CallError::upstream(None, "Friday's reply has no text or object"))?;
+        let usage = reply.usage.unwrap_or_default();
+        let billed = |error| BackendError::from(error).billed(usage);
+        let text =
+            text.ok_or_else(|| billed(CallError::upstream(None, "Friday's reply has no text or object")))?;
         let mut generated = Generated {
             message: Message::text(Role::Assistant, text),
-            usage: reply.usage.unwrap_or_default(),
+            usage,
             finish_reason: serde_json::from_value(reply.finish_reason).unwrap_or(FinishReason::Other),
         };
         if let Some(offer) = offer {
-            offer.read_calls(&mut generated)?;
+            offer.read_calls(&mut generated).map_err(billed)?;
         }
         if let Some(pieces) = pieces {
-            pieces(&generated.message.joined_text())?;
+            pieces(&generated.message.joined_text()).map_err(billed)?;
         }
         Ok(generated)
     }

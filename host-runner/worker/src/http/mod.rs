@@ -1,8 +1,12 @@
-//! The HTTP front: `POST /agents/{id}/run`, and `GET /agents`, `/healthz` and `/metrics`.
+//! The HTTP front: runs, jobs, health and metrics. `GET /openapi.json` describes its paths.
 
 mod access;
 mod body;
+mod front;
+mod jobs;
+mod respond;
 mod routes;
+mod runs;
 mod socket;
 
 use std::net::{Ipv4Addr, SocketAddr};
@@ -18,7 +22,8 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Semaphore;
 
 use self::access::Access;
-use self::routes::{Front, Routes};
+use self::front::Front;
+use self::routes::Routes;
 use self::socket::WriteTimeoutSocket;
 use crate::worker::Worker;
 
@@ -40,7 +45,7 @@ pub struct HttpOptions {
     pub token: Option<String>,
     /// How long a client may stay idle, take to send a request, or leave an answer unread.
     pub client_timeout: Duration,
-    /// Offers only `/metrics` and `/healthz`, for a worker that takes its runs from NATS.
+    /// Offers only `/metrics`, `/healthz` and `/readyz`, for a worker that takes its runs from NATS.
     pub metrics_only: bool,
 }
 

@@ -4,16 +4,30 @@ use std::fmt;
 use std::str::FromStr;
 
 use islet_host::{Failure, FailureKind};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// The name of a job. It is safe as one token of a subject, and as a shell word.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
 pub struct JobId(String);
 
 impl JobId {
     /// An id that no other job has.
     pub fn random() -> Self {
         Self(uuid::Uuid::new_v4().simple().to_string())
+    }
+
+    /// The job that a subject of ours ends with.
+    pub(crate) fn in_subject(subject: &str) -> Option<Self> {
+        subject.rsplit('.').next()?.parse().ok()
+    }
+}
+
+impl TryFrom<String> for JobId {
+    type Error = Failure;
+
+    fn try_from(text: String) -> Result<Self, Failure> {
+        text.parse()
     }
 }
 

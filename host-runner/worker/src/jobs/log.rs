@@ -1,88 +1,19 @@
-//! A job's log: a chain of records on one subject. This is a stored format, so a change needs a new version.
-//!
-//! A record is one message or, when it is larger than the broker takes, several. A record whose writer died
-//! before its last part counts for nothing.
+//! A chain of records on one subject: a job's log, or its request.
 
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use async_nats::HeaderMap;
+use async_nats::header::{NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, NATS_MESSAGE_ID};
 use async_nats::jetstream::ErrorCode;
-use async_nats::jetstream::context::PublishErrorKind;
-use async_nats::jetstream::message::PublishMessage;
-use async_nats::jetstream::stream::RawMessageErrorKind;
+use async_nats::jetstream::message::StreamMessage;
 use bytes::Bytes;
-use islet_host::{Failure, FailureKind, RunRequest};
+use islet_host::{Failure, FailureKind, Outcome};
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
 use super::id::JobId;
-use super::store::{LOGS, Store};
-use super::subject;
-use crate::wire;
-
-const FORMAT_VERSION: u32 = 1;
-const RECORD_HEADER: &str = "Islet-Record";
-const ROOM_FOR_HEADERS: usize = 768;
-/// Larger messages would hold up the broker's other clients.
-const MAX_PART_BYTES: usize = 512 << 10;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum RecordKind {
-    /// The agent and the request, as JSON.
-    Job,
-    /// A worker begins an attempt.
-    Claim,
-    /// Lines of the journal.
-    Journal,
-    /// The worker gives the job back.
-    Release,
-    /// Workers with another component have begun to turn the job away.
-    Decline,
-    /// The `--json` object. Nothing follows it.
-    Outcome,
-}
-
-/// What a caller asked for: the first record of a log.
-#[derive(Serialize, Deserialize)]
-pub struct Job {
-    pub agent: String,
-    pub request: RunRequest,
-}
-
-/// Each message repeats this, so that the last one alone tells a worker what to do.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct JobState {
-    /// Attempts that were begun and not given back.
-    pub attempts: u32,
-    /// The SHA-256 of the component that began the job.
-    pub component: Option<String>,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct RecordHeader {
-    version: u32,
-    pub kind: RecordKind,
-    pub writer: String,
-    /// The sequence number of the message before this one, or 0.
-    after: u64,
-    /// The same for the record's first part.
-    record_after: u64,
-    /// Whether another part follows.
-    pub more: bool,
-    #[serde(flatten)]
-    pub state: JobState,
-}
-
-pub struct Part {
-    pub header: RecordHeader,
-    pub stored_at: Timestamp,
-    sequence: u64,
-    payload: Bytes,
-}
-
-impl Part {
-    pub fn completes(&self, kind: RecordKind) -> bool {
-        self.header.kind == kind && !self.header.more
-    }
-}
+use super::record::{FORMAT_VERSION, JobState, Part, RECORD_HEADER, RecordHeader, RecordKind};
+use super::store::{BrokerError, Lookup, Store};
+use super::subject::{self, INTAKE, LOGS};
 
 #[derive(Debug)]
 pub enum WriteError {
@@ -97,11 +28,12 @@ impl From<Failure> for WriteError {
     }
 }
 
-/// The records so far, by kind.
+/// Whole records, by kind.
 #[derive(Default)]
 pub struct Contents {
     pub job: Vec<u8>,
     pub journal: Vec<u8>,
+    /// The last one.
     pub outcome: Vec<u8>,
 }
 
@@ -109,127 +41,122 @@ pub struct Contents {
 pub struct Log {
     pub store: Store,
     pub job: JobId,
+    pub stream: &'static str,
+    pub subject: String,
+}
+
+pub fn no_such_job(job: &JobId) -> Failure {
+    let message =
+        format!("there is no job {job}; it was never queued, or ended longer ago than the retention");
+    Failure::new(FailureKind::NotFound, message)
 }
 
 impl Log {
+    pub fn of(store: &Store, job: &JobId) -> Self {
+        Self { store: store.clone(), job: job.clone(), stream: LOGS, subject: subject::log(job) }
+    }
+
+    pub fn request_of(store: &Store, job: &JobId) -> Self {
+        Self { store: store.clone(), job: job.clone(), stream: INTAKE, subject: subject::request(job) }
+    }
+
+    fn part(&self, message: StreamMessage) -> Result<Option<Part>, Failure> {
+        if *message.subject != self.subject {
+            return Ok(None);
+        }
+        Part::read(message)
+            .map_err(|fault| Failure::new(FailureKind::Host, format!("job {} {fault}", self.job)))
+    }
+
     pub async fn last(&self) -> Result<Option<Part>, Failure> {
-        self.store.retry("read the job", || self.get(None)).await?.transpose()
-    }
-
-    /// Everything up to and with `last`.
-    pub async fn read_all(&self, last: &Part) -> Result<Contents, Failure> {
-        self.read(0, last, |_| false).await
-    }
-
-    pub async fn read_job(&self, last: &Part) -> Result<Vec<u8>, Failure> {
-        Ok(self.read(0, last, |part| part.completes(RecordKind::Job)).await?.job)
-    }
-
-    pub async fn read_outcome(&self, last: &Part) -> Result<Vec<u8>, Failure> {
-        Ok(self.read(last.header.record_after, last, |_| false).await?.outcome)
-    }
-
-    async fn read(
-        &self,
-        mut after: u64,
-        last: &Part,
-        is_enough: fn(&Part) -> bool,
-    ) -> Result<Contents, Failure> {
-        let (mut contents, mut record) = (Contents::default(), Vec::new());
-        while after < last.sequence {
-            let fetched = if after == last.header.after { None } else { Some(self.next(after).await?) };
-            let part = fetched.as_ref().unwrap_or(last);
-            if part.header.after != after {
-                let message =
-                    format!("part of job {} is past the stream's retention, or was deleted", self.job);
-                return Err(Failure::new(FailureKind::NotFound, message));
+        let Some(message) = self.store.last(self.stream, &self.subject).await? else { return Ok(None) };
+        let mut last = self.part(message)?;
+        if last.is_none() {
+            // It is a stray message, and JetStream reads only forward.
+            while let Some(part) = self.first_after(last.as_ref().map_or(0, |last| last.sequence)).await? {
+                last = Some(part);
             }
-            if part.header.record_after == after {
+        }
+        Ok(last)
+    }
+
+    pub async fn first_after(&self, mut after: u64) -> Result<Option<Part>, Failure> {
+        while let Some(message) = self.store.next(self.stream, &self.subject, after + 1).await? {
+            after = message.sequence;
+            if let Some(part) = self.part(message)? {
+                return Ok(Some(part));
+            }
+        }
+        Ok(None)
+    }
+
+    /// A message that is known to have been stored.
+    pub async fn at(&self, seq: u64) -> Result<Part, Failure> {
+        let get = || async {
+            let found = self.store.get(self.stream, Lookup::At { seq }).await?;
+            // A new leader may not show it at once.
+            match found.is_none() && self.is_behind(seq).await? {
+                true => Err(BrokerError::behind()),
+                false => Ok(found),
+            }
+        };
+        let found = self.store.retry("read a job", get).await?.map(|message| self.part(message));
+        let message =
+            format!("part of job {} was removed, as finished journals are from a full store", self.job);
+        found.transpose()?.flatten().ok_or_else(|| Failure::new(FailureKind::NotFound, message))
+    }
+
+    /// Whether the broker shows some of the chain, but not as far as `sequence`.
+    async fn is_behind(&self, sequence: u64) -> Result<bool, BrokerError> {
+        let last = self.store.get(self.stream, Lookup::Last { last_by_subj: &self.subject }).await?;
+        Ok(last.is_some_and(|last| last.sequence < sequence))
+    }
+
+    /// The whole records that follow the message `since`, up to and with `last`.
+    pub async fn read_since(&self, since: u64, last: &Part) -> Result<Contents, Failure> {
+        let (mut parts, mut place) = (vec![last.clone()], (last.header.after, last.sequence));
+        // A link that does not lead back could only be a caller's, and would never end.
+        while place.0 > since && place.0 < place.1 {
+            let part = self.at(place.0).await?;
+            place = (part.header.after, part.sequence);
+            parts.push(part);
+        }
+        let (mut contents, mut record) = (Contents::default(), Vec::new());
+        while let Some(Part { header, payload, .. }) = parts.pop().filter(|_| last.sequence > since) {
+            if header.record_after == header.after {
                 record.clear();
             }
-            record.extend_from_slice(&part.payload);
-            match part.header.kind {
-                _ if part.header.more => {}
-                RecordKind::Job => contents.job.append(&mut record),
+            record.extend_from_slice(&payload);
+            match header.kind {
+                _ if header.more => {}
+                RecordKind::Job => contents.job = std::mem::take(&mut record),
                 RecordKind::Journal => contents.journal.append(&mut record),
-                RecordKind::Outcome => contents.outcome.append(&mut record),
-                RecordKind::Claim | RecordKind::Release | RecordKind::Decline => {}
+                RecordKind::Outcome => {
+                    contents.outcome = record.split_off(header.journal_bytes.min(record.len()));
+                    contents.journal.append(&mut record);
+                }
+                RecordKind::Claim | RecordKind::Release | RecordKind::Decline | RecordKind::Retry => {}
             }
-            if is_enough(part) {
-                break;
-            }
-            after = part.sequence;
         }
         Ok(contents)
     }
 
-    /// For when a later message is known to exist, which a new leader may not show at once.
-    async fn next(&self, after: u64) -> Result<Part, Failure> {
-        let get = || async {
-            match self.get(Some(after)).await? {
-                Some(part) => Ok(part),
-                None if self.get(None).await?.is_none() => Ok(Err(self.not_found())),
-                None => Err("its leader is behind".into()),
-            }
-        };
-        self.store.retry("read the job", get).await?
+    /// The record that `last` ends.
+    pub async fn read_record(&self, last: &Part) -> Result<Contents, Failure> {
+        self.read_since(last.header.record_after, last).await
     }
 
-    pub fn not_found(&self) -> Failure {
-        let message =
-            format!("there is no job {}; it was never queued, or is past the stream's retention", self.job);
-        Failure::new(FailureKind::NotFound, message)
+    pub async fn read_outcome(&self, last: &Part) -> Result<Outcome, Failure> {
+        let damaged =
+            |error| Failure::new(FailureKind::Host, format!("the stored outcome is damaged: {error}"));
+        serde_json::from_slice(&self.read_record(last).await?.outcome).map_err(damaged)
     }
 
-    /// The message that follows `after`, or else the last. The outer error is worth another try.
-    async fn get(&self, after: Option<u64>) -> Result<Option<Result<Part, Failure>>, async_nats::Error> {
-        let (stream, subject) =
-            (self.store.jetstream.get_stream_no_info(LOGS).await?, subject::log(&self.job));
-        let found = match after {
-            Some(after) => stream.get_first_raw_message_by_subject(subject, after + 1).await,
-            None => stream.get_last_raw_message_by_subject(&subject).await,
-        };
-        let message = match found.map_err(|error| (error.kind(), error)) {
-            Ok(message) => message,
-            Err((RawMessageErrorKind::NoMessageFound, _)) => return Ok(None),
-            Err((RawMessageErrorKind::JetStream(cause), _))
-                if cause.error_code() == ErrorCode::STREAM_NOT_FOUND =>
-            {
-                return Ok(None);
-            }
-            Err((_, error)) => return Err(error.into()),
-        };
-        let stored_at = Timestamp::from_nanosecond(message.time.unix_timestamp_nanos())?;
-        let header = parse_header(wire::header(Some(&message.headers), RECORD_HEADER).unwrap_or_default());
-        let part = header.map(|header| Part {
-            header,
-            stored_at,
-            sequence: message.sequence,
-            payload: message.payload,
-        });
-        Ok(Some(part.map_err(|fault| Failure::new(FailureKind::Host, format!("job {} {fault}", self.job)))))
-    }
-
-    /// A writer that succeeds only while `last` is still the last message.
-    pub fn writer_after(&self, last: Option<&Part>) -> Writer {
-        Writer {
-            log: self.clone(),
-            id: uuid::Uuid::new_v4().simple().to_string(),
-            state: last.map(|last| last.header.state.clone()).unwrap_or_default(),
-            after: last.map_or(0, |last| last.sequence),
-        }
-    }
-}
-
-fn parse_header(text: &str) -> Result<RecordHeader, String> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        version: u32,
-    }
-    let damaged = |error| format!("has a damaged {RECORD_HEADER} header: {error}");
-    match serde_json::from_str::<Versioned>(text).map_err(damaged)?.version {
-        FORMAT_VERSION => serde_json::from_str(text).map_err(damaged),
-        other => Err(format!("has format {other}, and this release reads {FORMAT_VERSION}; upgrade Islet")),
+    /// A writer that succeeds only while `last` is still the last message. No other may have its `id`.
+    pub fn writer_after(&self, last: Option<&Part>, id: String) -> Writer {
+        let after = last.map_or(0, |last| last.sequence);
+        let state = last.map(|last| last.header.state.clone()).unwrap_or_default();
+        Writer { log: self.clone(), id, state, after, times_full: AtomicU32::new(0) }
     }
 }
 
@@ -238,14 +165,25 @@ pub struct Writer {
     pub id: String,
     pub state: JobState,
     after: u64,
+    times_full: AtomicU32,
 }
 
 impl Writer {
-    pub async fn append(&mut self, kind: RecordKind, payload: impl Into<Bytes>) -> Result<(), WriteError> {
-        let (mut rest, record_after): (Bytes, _) = (payload.into(), self.after);
+    /// Gives the record's last part.
+    pub async fn append(&mut self, kind: RecordKind, payload: impl Into<Bytes>) -> Result<Part, WriteError> {
+        self.append_after_lines(kind, payload.into(), 0).await
+    }
+
+    /// For a payload that starts with `journal_bytes` of the journal.
+    pub async fn append_after_lines(
+        &mut self,
+        kind: RecordKind,
+        mut rest: Bytes,
+        journal_bytes: usize,
+    ) -> Result<Part, WriteError> {
+        let record_after = self.after;
         loop {
-            let room = self.log.store.client.max_payload().saturating_sub(ROOM_FOR_HEADERS);
-            let part = rest.split_to(room.clamp(1, MAX_PART_BYTES).min(rest.len()));
+            let payload = rest.split_to(self.log.store.max_part().min(rest.len()));
             let header = RecordHeader {
                 version: FORMAT_VERSION,
                 kind,
@@ -253,38 +191,58 @@ impl Writer {
                 after: self.after,
                 record_after,
                 more: !rest.is_empty(),
+                journal_bytes,
                 state: self.state.clone(),
             };
-            self.after = self.put(&header, part).await?;
+            let text = serde_json::to_string(&header).unwrap_or_default();
+            let stored = self.log.store.retry("write a job", || self.put(&text, &payload)).await?;
+            self.after = stored.ok_or(WriteError::Fenced)?;
             if !header.more {
-                return Ok(());
+                return Ok(Part { header, stored_at: Timestamp::now(), sequence: self.after, payload });
             }
         }
     }
 
-    async fn put(&self, header: &RecordHeader, payload: Bytes) -> Result<u64, WriteError> {
-        let Log { store, job } = &self.log;
-        let message = PublishMessage::build()
-            .payload(payload)
-            .header(RECORD_HEADER, serde_json::json!(header).to_string())
-            .expected_last_subject_sequence(self.after)
+    /// Gives the message's sequence number, or `None` if another writer came first.
+    async fn put(&self, header: &str, payload: &Bytes) -> Result<Option<u64>, BrokerError> {
+        let (Log { store, job, stream, subject }, mut expected) = (&self.log, self.after);
+        loop {
+            let mut headers = HeaderMap::new();
+            headers.insert(RECORD_HEADER, header);
+            headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, expected.to_string());
             // Some releases of the broker let two racing writes both pass the check above. They share this id.
-            .message_id(format!("{job}.{}", self.after));
-        let write = || async {
-            match store.jetstream.send_publish(subject::log(job), message.clone()).await?.await {
+            // A full broker may remember the id of a message that it did not keep.
+            headers.insert(
+                NATS_MESSAGE_ID,
+                format!("{job}.{expected}.{}", self.times_full.load(Ordering::Relaxed)),
+            );
+            match store.publish(subject.clone(), headers, payload.clone()).await {
                 Ok(stored) if !stored.duplicate => return Ok(Some(stored.sequence)),
-                Err(error) if error.kind() != PublishErrorKind::WrongLastSequence => return Err(error.into()),
+                Err(error) if !error.is(ErrorCode::STREAM_WRONG_LAST_SEQUENCE) => {
+                    self.times_full.fetch_add(error.is_full().into(), Ordering::Relaxed);
+                    return Err(error);
+                }
                 _ => {}
             }
             // The refusal may be of a retry whose first try was stored, or come from a leader that is behind.
-            match self.log.get(Some(self.after)).await? {
-                Some(next) => {
-                    Ok(next.ok().filter(|next| next.header.writer == self.id).map(|next| next.sequence))
+            let Some(next) =
+                store.get(stream, Lookup::Next { seq: expected + 1, next_by_subj: subject }).await?
+            else {
+                let is_gone = expected > 0
+                    && store.get(stream, Lookup::Last { last_by_subj: subject }).await?.is_none();
+                return if is_gone { Ok(None) } else { Err(BrokerError::behind()) };
+            };
+            expected = next.sequence;
+            match Part::read(next) {
+                Ok(None) => {}
+                part => {
+                    return Ok(part
+                        .ok()
+                        .flatten()
+                        .filter(|part| part.header.writer == self.id)
+                        .map(|_| expected));
                 }
-                None if self.after > 0 && self.log.get(None).await?.is_none() => Ok(None),
-                None => Err("its leader is behind".into()),
             }
-        };
-        store.retry("write to the job's log", write).await?.ok_or(WriteError::Fenced)
+        }
     }
 }

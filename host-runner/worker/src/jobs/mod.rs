@@ -1,35 +1,33 @@
-//! Durable runs: jobs that outlive their workers, with all of their state in JetStream.
+//! Durable jobs as their callers see them, and as JetStream holds them.
 //!
-//! [`Worker::serve_jobs`] runs them, and a [`JobHandle`] queues one and waits for it.
+//! [`Jobs`] queues, reads, lists, cancels and retries them. [`Worker::serve_jobs`](crate::Worker::serve_jobs) runs them.
 //!
-//! Each job has a log, which holds its request, each worker's claim, the journal and the outcome. Every
-//! write to it names the message that it follows, so only one writer at a time can succeed. A ticket in a work
-//! queue brings the job to a worker, and comes round again when that worker falls silent. Tickets only say
-//! where to look: one that is late, lost or delivered twice cannot change what the log says.
+//! A caller writes a request, a command or a ticket, and nothing else. Workers write each job's log, which holds
+//! their claims, the journal and the outcome. Every write to a log names the message that it follows, so only one
+//! writer at a time can succeed. A ticket brings a job to a worker, and comes round again when that worker falls
+//! silent. Tickets only say where to look: one that is late, forged or delivered twice cannot change what the log says.
 
-mod attempt;
-mod consumer;
-mod handle;
+mod client;
+pub(crate) mod command;
 mod id;
-mod journal;
-mod log;
+pub(crate) mod index;
+mod list;
+pub(crate) mod log;
 mod options;
-mod store;
-mod subject;
+pub(crate) mod record;
+pub(crate) mod request;
+mod scan;
+pub(crate) mod store;
+pub(crate) mod streams;
+pub(crate) mod subject;
+pub(crate) mod submit;
+pub(crate) mod summary;
+pub(crate) mod ticket;
+pub(crate) mod watch;
 
-use async_nats::Client;
-use islet_host::Failure;
-
-pub use self::handle::JobHandle;
+pub use self::client::Jobs;
 pub use self::id::JobId;
+pub use self::list::{JobFilter, JobPage};
 pub use self::options::{JobOptions, StreamOptions};
-use crate::worker::Worker;
-
-impl Worker {
-    /// Takes jobs from JetStream in the background, until the worker drains. It makes the streams if need be.
-    pub async fn serve_jobs(&self, client: &Client, options: JobOptions) -> Result<(), Failure> {
-        self.refuse_plain_credentials()?;
-        self.state.brokers.lock().push(client.clone());
-        consumer::start(&self.state, client, options).await
-    }
-}
+pub use self::summary::{JobReport, JobStatus, JobSummary};
+pub use self::watch::JobWatch;

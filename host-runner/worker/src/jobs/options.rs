@@ -2,34 +2,34 @@
 
 use std::time::Duration;
 
+use islet_host::config::Size;
+
 /// How a worker runs jobs.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct JobOptions {
     /// A job fails once this many workers have been lost while running it.
     pub max_attempts: u32,
-    /// How long a job that another version of the agent began waits for a worker that has that version.
+    /// How long a job waits for a component that is not stored. [`Duration::MAX`] is for ever.
     pub component_wait: Duration,
-    /// How to make the streams.
+    /// What is set here is applied to the streams, also if they exist.
     pub streams: StreamOptions,
 }
 
 impl Default for JobOptions {
     fn default() -> Self {
-        Self { max_attempts: 5, component_wait: Duration::from_mins(15), streams: StreamOptions::default() }
+        Self { max_attempts: 5, component_wait: Duration::MAX, streams: StreamOptions::default() }
     }
 }
 
-/// How to make the JetStream streams of jobs. Streams that exist already are left as they are.
-#[derive(Debug, Clone, Copy)]
+/// Where the JetStream streams of jobs are, and how they are set up. `None` leaves a setting as it is on the broker.
+#[derive(Debug, Clone, Default)]
 pub struct StreamOptions {
-    /// How long jobs, journals and outcomes are kept. [`Duration::MAX`] is for ever.
-    pub retention: Duration,
-    /// How many brokers keep a copy. `None` is 3 on a cluster, and otherwise 1.
+    /// The JetStream domain that holds them.
+    pub domain: Option<String>,
+    /// How long a job is kept after it has ended: at first 7 days. [`Duration::MAX`] is for ever.
+    pub retention: Option<Duration>,
+    /// How many brokers keep a copy: at first 3 on a cluster, and otherwise 1.
     pub replicas: Option<u8>,
-}
-
-impl Default for StreamOptions {
-    fn default() -> Self {
-        Self { retention: Duration::from_hours(7 * 24), replicas: None }
-    }
+    /// The size of all the streams together: at first, as much as the broker allows.
+    pub max_size: Option<Size>,
 }

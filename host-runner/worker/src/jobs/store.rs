@@ -1,25 +1,29 @@
-//! The two streams, and riding out a broker that is restarting or choosing a leader.
+//! Requests to JetStream, and riding out a broker that is restarting, choosing a leader or full.
 
 use std::time::{Duration, Instant};
 
 use async_nats::jetstream::context::ContextBuilder;
-use async_nats::jetstream::stream::{Config, DiscardPolicy, RetentionPolicy};
-use async_nats::{Client, jetstream};
+use async_nats::jetstream::message::StreamMessage;
+use async_nats::jetstream::stream::RawMessage;
+use async_nats::jetstream::{self, ErrorCode};
+use async_nats::{Client, HeaderMap, Request, RequestErrorKind};
+use bytes::Bytes;
 use islet_host::{Failure, FailureKind};
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
-use super::options::StreamOptions;
 use super::subject;
 use crate::backoff::Backoff;
-
-pub const LOGS: &str = "ISLET_LOGS";
-pub const QUEUE: &str = "ISLET_QUEUE";
 
 /// A request that a change of leader swallowed gets no answer.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 /// Longer than a cluster takes to choose a leader.
 const RETRY_TIMEOUT: Duration = Duration::from_secs(30);
-/// Racing writes are moments apart, and the broker keeps each id in memory for this long.
-const DUPLICATE_WINDOW: Duration = Duration::from_secs(30);
+const ROOM_FOR_HEADERS: usize = 1280;
+/// Larger messages would hold up the broker's other clients.
+const MAX_PART_BYTES: usize = 512 << 10;
 
 #[derive(Clone)]
 pub struct Store {
@@ -28,14 +32,94 @@ pub struct Store {
     retry_timeout: Duration,
 }
 
+#[derive(Debug)]
+pub enum BrokerError {
+    Refused(jetstream::Error),
+    /// No stream takes the subject, or it has no leader.
+    NoStream,
+    Unanswered(String),
+}
+
+impl BrokerError {
+    pub fn behind() -> Self {
+        Self::Unanswered("its leader is behind".to_owned())
+    }
+
+    pub fn is(&self, code: ErrorCode) -> bool {
+        matches!(self, Self::Refused(error) if error.error_code() == code)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.is(ErrorCode::ACCOUNT_RESOURCES_EXCEEDED)
+            || self.is(ErrorCode::INSUFFICIENT_RESOURCES)
+            || (self.is(ErrorCode::STREAM_STORE_FAILED) && self.to_string().contains("maximum"))
+    }
+}
+
+impl std::fmt::Display for BrokerError {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Refused(error) => error.fmt(f),
+            Self::NoStream => f.write_str("no stream answers"),
+            Self::Unanswered(why) => f.write_str(why),
+        }
+    }
+}
+
+pub fn store_is_full() -> Failure {
+    let message = "busy: the broker's store is full; give it more room, or shorten the workers' --retention";
+    Failure::new(FailureKind::Busy, message)
+}
+
+/// Which message of a stream.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Lookup<'a> {
+    At {
+        seq: u64,
+    },
+    Last {
+        last_by_subj: &'a str,
+    },
+    /// The first at or after `seq`.
+    Next {
+        seq: u64,
+        next_by_subj: &'a str,
+    },
+}
+
+#[derive(Deserialize)]
+pub struct Stored {
+    #[serde(default, rename = "seq")]
+    pub sequence: u64,
+    #[serde(default)]
+    pub duplicate: bool,
+    error: Option<jetstream::Error>,
+}
+
+pub fn stored_at(message: &StreamMessage) -> Timestamp {
+    Timestamp::from_nanosecond(message.time.unix_timestamp_nanos()).unwrap_or_default()
+}
+
+pub fn age(since: Timestamp) -> Duration {
+    Timestamp::now().duration_since(since).try_into().unwrap_or_default()
+}
+
+fn unanswered(error: impl std::fmt::Display) -> BrokerError {
+    BrokerError::Unanswered(error.to_string())
+}
+
 impl Store {
-    pub fn new(client: Client) -> Self {
+    pub fn new(client: Client, domain: Option<&str>) -> Self {
         let broker = client.server_info();
         // A lone broker without JetStream will not gain it by waiting.
-        let retry_timeout =
-            if broker.jetstream || broker.cluster.is_some() { RETRY_TIMEOUT } else { Duration::ZERO };
-        let jetstream = ContextBuilder::new().timeout(REQUEST_TIMEOUT).build(client.clone());
-        Self { client, jetstream, retry_timeout }
+        let may_have_it = broker.jetstream || broker.cluster.is_some() || domain.is_some();
+        let builder = ContextBuilder::new().timeout(REQUEST_TIMEOUT);
+        let jetstream = match domain {
+            Some(domain) => builder.domain(domain).build(client.clone()),
+            None => builder.build(client.clone()),
+        };
+        Self { client, jetstream, retry_timeout: if may_have_it { RETRY_TIMEOUT } else { Duration::ZERO } }
     }
 
     /// For a worker, which loses nothing by waiting: while JetStream is down, no other can take its jobs.
@@ -43,44 +127,130 @@ impl Store {
         Self { retry_timeout: Duration::MAX, ..self }
     }
 
-    /// Streams that exist are used as they are, so an operator's own limits and placement stand.
-    pub async fn create_streams(&self, options: StreamOptions) -> Result<(), Failure> {
-        let by_default = if self.client.server_info().cluster.is_some() { 3 } else { 1 };
-        let max_age = if options.retention == Duration::MAX { Duration::ZERO } else { options.retention };
-        let stream = |name: &str, subjects, retention| Config {
-            name: name.to_owned(),
-            subjects: vec![subjects],
-            retention,
-            max_age,
-            // A full stream refuses new work, and does not drop the start of a journal.
-            discard: DiscardPolicy::New,
-            num_replicas: options.replicas.unwrap_or(by_default).into(),
-            duplicate_window: DUPLICATE_WINDOW.min(options.retention),
-            ..Config::default()
-        };
-        for config in [
-            stream(LOGS, subject::log("*"), RetentionPolicy::Limits),
-            stream(QUEUE, subject::ticket("*", "*"), RetentionPolicy::WorkQueue),
-        ] {
-            let create =
-                || async { Ok(self.jetstream.get_or_create_stream(config.clone()).await.map(drop)?) };
-            self.retry("set up its streams", create).await?;
-        }
-        Ok(())
+    /// The most that one message may hold besides its headers.
+    pub fn max_part(&self) -> usize {
+        self.client.max_payload().saturating_sub(ROOM_FOR_HEADERS).clamp(1, MAX_PART_BYTES)
     }
 
-    /// `operation` must be safe to repeat.
+    pub async fn api<T: DeserializeOwned>(&self, action: String, body: &Value) -> Result<T, BrokerError> {
+        match self.jetstream.request(action, body).await.map_err(unanswered)? {
+            jetstream::response::Response::Ok(answer) => Ok(answer),
+            jetstream::response::Response::Err { error } => Err(BrokerError::Refused(error)),
+        }
+    }
+
+    /// A stream that does not exist holds nothing.
+    pub async fn get(&self, stream: &str, lookup: Lookup<'_>) -> Result<Option<StreamMessage>, BrokerError> {
+        #[derive(Deserialize)]
+        struct Answer {
+            message: Option<RawMessage>,
+            error: Option<jetstream::Error>,
+        }
+        let answer = self.jetstream.request(format!("STREAM.MSG.GET.{stream}"), &lookup).await;
+        let Answer { message, error } = answer.map_err(unanswered)?;
+        match error.map(BrokerError::Refused) {
+            Some(error) if error.is(ErrorCode::NO_MESSAGE_FOUND) || error.is(ErrorCode::STREAM_NOT_FOUND) => {
+                Ok(None)
+            }
+            Some(error) => Err(error),
+            None => message.map(StreamMessage::try_from).transpose().map_err(unanswered),
+        }
+    }
+
+    pub async fn last(&self, stream: &str, subject: &str) -> Result<Option<StreamMessage>, Failure> {
+        self.retry("read a job", || self.get(stream, Lookup::Last { last_by_subj: subject })).await
+    }
+
+    /// The first message on `subject` whose sequence number is at least `seq`.
+    pub async fn next(
+        &self,
+        stream: &str,
+        subject: &str,
+        seq: u64,
+    ) -> Result<Option<StreamMessage>, Failure> {
+        self.retry("read a job", || self.get(stream, Lookup::Next { seq: seq.max(1), next_by_subj: subject }))
+            .await
+    }
+
+    pub async fn publish(
+        &self,
+        subject: String,
+        headers: HeaderMap,
+        body: Bytes,
+    ) -> Result<Stored, BrokerError> {
+        let request = Request::new().headers(headers).payload(body).timeout(Some(REQUEST_TIMEOUT));
+        let answer =
+            self.client.send_request(subject, request).await.map_err(|error| match error.kind() {
+                RequestErrorKind::NoResponders => BrokerError::NoStream,
+                _ => unanswered(error),
+            })?;
+        match serde_json::from_slice(&answer.payload).map_err(unanswered)? {
+            Stored { error: Some(error), .. } => Err(BrokerError::Refused(error)),
+            stored => Ok(stored),
+        }
+    }
+
+    /// For a message that may be stored twice.
+    pub async fn put(&self, what: &str, subject: &str, body: impl Into<Bytes>) -> Result<(), Failure> {
+        let body = body.into();
+        self.retry(what, || self.publish(subject.to_owned(), HeaderMap::new(), body.clone())).await.map(drop)
+    }
+
+    /// Removes the messages on `subject`, up to and with `last`, and says how many there were.
+    pub async fn purge(&self, stream: &str, subject: &str, last: u64) -> Result<u64, Failure> {
+        #[derive(Deserialize)]
+        struct Answer {
+            purged: u64,
+        }
+        if last == 0 {
+            return Ok(0);
+        }
+        let body = json!({ "filter": subject, "seq": last + 1 });
+        let purge = || self.api(format!("STREAM.PURGE.{stream}"), &body);
+        self.retry("remove a job", purge).await.map(|Answer { purged }| purged)
+    }
+
+    /// With `erase`, the broker writes over the message on its disk.
+    pub async fn delete(&self, stream: &str, sequence: u64, erase: bool) -> Result<(), Failure> {
+        let body = json!({ "seq": sequence, "no_erase": !erase });
+        let delete = || async {
+            match self.api::<Value>(format!("STREAM.MSG.DELETE.{stream}"), &body).await {
+                // Brokers differ in how they say that it is gone already.
+                Err(error @ BrokerError::Refused(_)) => {
+                    self.get(stream, Lookup::At { seq: sequence }).await?.map_or(Ok(()), |_| Err(error))
+                }
+                deleted => deleted.map(drop),
+            }
+        };
+        self.retry("remove a message", delete).await
+    }
+
+    /// Asks a worker to drop what finished jobs no longer need, and says whether it did.
+    pub async fn ask_for_room(&self) -> bool {
+        let answer = self.client.send_request(subject::ROOM, Request::new().timeout(Some(REQUEST_TIMEOUT)));
+        answer.await.is_ok_and(|answer| *answer.payload == *b"1")
+    }
+
+    /// `operation` must be safe to repeat. A store that stays full fails a caller at once, and holds a worker up.
     pub async fn retry<T, F>(&self, what: &str, operation: impl Fn() -> F) -> Result<T, Failure>
     where
-        F: Future<Output = Result<T, async_nats::Error>>,
+        F: Future<Output = Result<T, BrokerError>>,
     {
         let (started, mut has_warned) = (Instant::now(), false);
         let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(1));
         loop {
-            let fault = match operation().await {
+            let error = match operation().await {
                 Ok(value) => return Ok(value),
-                Err(error) => format!("JetStream cannot {what}: {error}"),
+                Err(error) => error,
             };
+            // Boxed, so that every request does not carry room for it.
+            if error.is_full() && Box::pin(self.ask_for_room()).await {
+                continue;
+            }
+            if error.is_full() && self.retry_timeout != Duration::MAX {
+                return Err(store_is_full());
+            }
+            let fault = format!("JetStream cannot {what}: {error}");
             if started.elapsed() >= self.retry_timeout {
                 let hint =
                     if self.retry_timeout.is_zero() { "; start nats-server with --jetstream" } else { "" };

@@ -1,21 +1,54 @@
-//! The subjects of jobs. No agent's id has an underscore, so none of these can be an agent's subject.
+//! The streams and subjects of jobs. No agent's id starts with an underscore, so none of these is an agent's.
 
 use std::fmt::Display;
+
+pub const INTAKE: &str = "ISLET_INTAKE";
+pub const QUEUE: &str = "ISLET_QUEUE";
+pub const LOGS: &str = "ISLET_LOGS";
+pub const INDEX: &str = "ISLET_INDEX";
+pub const CODE: &str = "ISLET_CODE";
+
+/// The queue of tickets for commands, which any worker takes however full it is.
+pub const COMMANDS: &str = "_commands";
+/// Asks a worker to make room in a full store. It answers `1` if it did.
+pub const ROOM: &str = "islet._room";
+/// Written to see whether the broker takes writes.
+pub const PROBE: &str = "islet._index.probe";
+
+pub fn request(job: impl Display) -> String {
+    format!("islet._intake.request.{job}")
+}
+
+pub fn command(job: impl Display) -> String {
+    format!("islet._intake.command.{job}")
+}
+
+pub fn ticket(queue: &str, job: impl Display) -> String {
+    format!("islet._queue.{queue}.{job}")
+}
 
 pub fn log(job: impl Display) -> String {
     format!("islet._log.{job}")
 }
 
-pub fn ticket(agent: &str, job: impl Display) -> String {
-    format!("islet._queue.{agent}.{job}")
+pub fn ended(agent: &str, status: &str, job: impl Display) -> String {
+    format!("islet._index.ended.{agent}.{status}.{job}")
 }
 
-/// The job's events, and then an empty message once its outcome is stored.
+pub fn storage_rules(agent: &str) -> String {
+    format!("islet._index.agent.{agent}")
+}
+
+pub fn code(agent: &str, digest: &str, part: impl Display) -> String {
+    format!("islet._code.{agent}.{digest}.{part}")
+}
+
+/// The job's events, and then a notice once its outcome is stored.
 pub fn events(job: impl Display) -> String {
     format!("islet._events.{job}")
 }
 
-/// Answered for as long as that writer's attempt goes on.
-pub fn alive(writer: &str) -> String {
-    format!("islet._alive.{writer}")
+/// Questions to one worker about the jobs that it holds.
+pub fn alive(worker: &str) -> String {
+    format!("islet._alive.{worker}")
 }

@@ -1,12 +1,13 @@
 //! One agent's subscription: from each request to its events and its reply.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_nats::connection::State;
 use async_nats::{Client, Message, PublishError, Subject, Subscriber};
 use futures::{FutureExt, StreamExt};
-use islet_host::{Failure, FailureKind, Outcome, Permit, RunOptions, RunRequest};
+use islet_host::{Failure, FailureKind, Outcome, RunControl, RunOptions, RunRequest};
 
 use super::statistics::Statistics;
 use crate::broker::round_trip;
@@ -55,16 +56,22 @@ impl Endpoint {
         if reply_to.as_ref().is_some_and(|subject| !wire::may_reply_to(subject)) {
             return self.served.metrics.count_failure(FailureKind::Input);
         }
-        match self.worker.admit(message.length) {
+        match self.served.admit(message.length) {
             Ok(permit) => {
                 let endpoint = self.clone();
                 self.worker.tasks.spawn(async move {
                     let parent = TraceParent::from_nats(message.headers.as_ref());
-                    let outcome = parent.adopt(endpoint.run(message, permit)).await;
-                    endpoint.reply(reply_to, outcome, received).await;
+                    let control = RunControl::default();
+                    let options = RunOptions {
+                        permit: Some(permit),
+                        control: control.clone(),
+                        ..RunOptions::default()
+                    };
+                    let outcome = parent.adopt(endpoint.run(message, options)).await;
+                    endpoint.reply(reply_to, outcome, &control, received).await;
                 });
             }
-            Err(busy) => self.reply(reply_to, self.refuse(busy), received).await,
+            Err(busy) => self.reply(reply_to, self.refuse(busy), &RunControl::default(), received).await,
         }
     }
 
@@ -74,31 +81,50 @@ impl Endpoint {
     }
 
     /// The one place where a NATS request becomes a run.
-    async fn run(&self, message: Message, permit: Permit) -> Outcome {
+    async fn run(&self, message: Message, options: RunOptions) -> Outcome {
         let Message { headers, payload, .. } = message;
-        let request = RunRequest::from_json(&payload);
+        let request = RunRequest::from_written(&payload);
         // It is a slice of the connection's read buffer, all of which a waiting run would keep alive.
         drop(payload);
         let request = match request {
             Ok(request) => request,
             Err(failure) => return self.refuse(failure),
         };
-        match wire::header(headers.as_ref(), wire::STREAM_HEADER) {
-            None => {
-                let options = RunOptions { permit: Some(permit), ..RunOptions::default() };
-                self.worker.run(&self.served, request, options).await
+        let (header, control) = (|name| wire::header(headers.as_ref(), name), options.control.clone());
+        let refuse = |why: &str| self.refuse(Failure::new(FailureKind::Input, why));
+        let run = async {
+            match header(wire::STREAM_HEADER) {
+                None => self.worker.run(&self.served, request, options).await,
+                Some(inbox) if wire::is_inbox(inbox) => self.stream(inbox.into(), request, options).await,
+                Some(_) => refuse(
+                    "Islet-Stream must be an inbox: a subject that starts with _INBOX. and has no wildcard",
+                ),
             }
-            Some(inbox) if wire::is_inbox(inbox) => self.stream(inbox.into(), request, permit).await,
-            Some(_) => self.refuse(Failure::new(
-                FailureKind::Input,
-                "Islet-Stream must be an inbox: a subject that starts with _INBOX. and has no wildcard",
-            )),
+        };
+        let cancels = match header(wire::CANCEL_HEADER).map(wire::cancel_subject) {
+            Some(None) => return refuse("Islet-Cancel must be 16 to 64 letters and digits"),
+            subject => subject.flatten(),
+        };
+        tokio::select! {
+            biased;
+            outcome = run => outcome,
+            never = self.cancel_when_asked(cancels, &control) => match never {},
         }
     }
 
+    async fn cancel_when_asked(&self, subject: Option<String>, control: &RunControl) -> Infallible {
+        if let Some(subject) = subject
+            && let Ok(mut cancels) = Box::pin(self.client.subscribe(subject)).await
+            && cancels.next().await.is_some()
+        {
+            control.cancel(Failure::new(FailureKind::Cancelled, "the caller cancelled the run"));
+        }
+        std::future::pending().await
+    }
+
     /// Events and the reply go through one connection, so they arrive in order.
-    async fn stream(&self, inbox: Subject, request: RunRequest, permit: Permit) -> Outcome {
-        let mut run = StreamedRun::new(self.worker.clone(), self.served.clone(), request, permit);
+    async fn stream(&self, inbox: Subject, request: RunRequest, options: RunOptions) -> Outcome {
+        let mut run = StreamedRun::new(self.worker.clone(), self.served.clone(), request, options);
         loop {
             match run.next().await {
                 Step::Event(event) => {
@@ -110,9 +136,15 @@ impl Endpoint {
         }
     }
 
-    async fn reply(&self, reply_to: Option<Subject>, mut outcome: Outcome, received: Instant) {
+    async fn reply(
+        &self,
+        reply_to: Option<Subject>,
+        mut outcome: Outcome,
+        run: &RunControl,
+        received: Instant,
+    ) {
         if let Some(subject) = reply_to
-            && let Err(error) = self.send(subject.clone(), &outcome).await
+            && let Err(error) = self.send(subject.clone(), &outcome, run).await
         {
             let (kind, what) = match &outcome.result {
                 Ok(_) => (FailureKind::Limit, "the run succeeded, but its result"),
@@ -121,13 +153,13 @@ impl Endpoint {
             let message =
                 format!("{what} cannot be sent: {error}; raise the broker's max_payload, or use --durable");
             outcome.result = Err(Failure::new(kind, message));
-            let _ = self.send(subject, &outcome).await;
+            let _ = self.send(subject, &outcome, run).await;
         }
         self.statistics.record(&outcome, received.elapsed());
     }
 
-    async fn send(&self, subject: Subject, outcome: &Outcome) -> Result<(), PublishError> {
-        let (headers, body) = wire::encode_reply(outcome);
+    async fn send(&self, subject: Subject, outcome: &Outcome, run: &RunControl) -> Result<(), PublishError> {
+        let (headers, body) = wire::encode_reply(outcome, run);
         let body = self.worker.counted_buffer(body);
         match headers {
             Some(headers) => self.client.publish_with_headers(subject, headers, body).await,

@@ -8,6 +8,7 @@ mod streamed;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use futures::future::join_all;
 use islet_host::config::Span;
 use islet_host::{Agent, Failure, FailureKind, Host};
@@ -58,14 +59,15 @@ impl Worker {
 
     /// Takes no more work, gives the runs in progress up to `limit` to finish, and shuts the agents down.
     ///
-    /// After the limit, callers are answered with `cancelled`, and jobs go back to their queue.
+    /// After the limit, callers are answered with `cancelled`. Each job goes back to its queue as soon as its calls
+    /// in flight have ended.
     pub async fn drain(&self, limit: Duration) {
         self.drain_until(limit, std::future::pending()).await;
     }
 
     /// Drains, but stops waiting for the runs as soon as `interrupt` resolves.
     pub async fn drain_until(&self, limit: Duration, interrupt: impl Future<Output = ()>) {
-        let WorkerState { host, tasks, draining, stopping, brokers, subscribers, .. } = &*self.state;
+        let WorkerState { host, tasks, draining, stopping, brokers, subscribers, at_exit, .. } = &*self.state;
         tracing::info!("draining {} runs, for up to {}", host.active_runs(), Span(limit));
         draining.cancel();
         tasks.close();
@@ -81,7 +83,13 @@ impl Worker {
         let brokers = std::mem::take(&mut *brokers.lock());
         let _ = timeout(FLUSH_TIMEOUT, join_all(brokers.iter().map(round_trip))).await;
         subscribers.lock().await.clear();
-        join_all(self.state.agents().iter().map(|served| async { served.agent().shutdown().await })).await;
+        let agents = self
+            .state
+            .agents()
+            .into_iter()
+            .map(|served| async move { served.agent().shutdown().await }.boxed());
+        let others = std::mem::take(&mut *at_exit.lock());
+        join_all(agents.chain(others)).await;
     }
 
     pub(crate) fn served(&self, id: &str) -> Result<Arc<ServedAgent>, Failure> {

@@ -1,6 +1,6 @@
 //! One agent of a worker, across its versions.
 
-use islet_host::{Agent, Failure, FailureKind};
+use islet_host::{Agent, Failure, FailureKind, Permit};
 use parking_lot::RwLock;
 
 use crate::metrics::{AgentMetrics, Metrics};
@@ -30,6 +30,15 @@ impl ServedAgent {
         self.current.read().agent.clone()
     }
 
+    /// Takes a place for a run whose request has `bytes`, as far as is known.
+    pub fn admit(&self, bytes: usize) -> Result<Permit, Failure> {
+        let mut permit = self.current.read().agent.admit()?;
+        if bytes > 0 {
+            permit.hold(bytes)?;
+        }
+        Ok(permit)
+    }
+
     pub fn replace(&self, agent: Agent) -> Result<(), Failure> {
         let mut current = self.current.write();
         if current.refuses_plain_credentials {
@@ -56,7 +65,7 @@ impl ServedAgent {
 fn check_credentials(agent: &Agent) -> Result<(), Failure> {
     let Some(name) = agent.plain_credential() else { return Ok(()) };
     let message = format!(
-        "{}: {name} looks like a credential, and the journal on the broker could hold it; grant it with --secret {name}=HOST instead",
+        "{}: {name} looks like a credential, and the journal on the broker could hold it; grant it with --secret {name}=HOST instead or, if it is none, add --plain-env {name}",
         agent.metadata().id
     );
     Err(Failure::new(FailureKind::Config, message))

@@ -1,12 +1,15 @@
 //! What the fronts of a worker share: its agents, and the way in which each run is counted and stopped.
 
-use std::sync::Arc;
+use std::convert::Infallible;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use async_nats::Client;
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use islet_host::{
-    Agent, Capacity, Failure, FailureKind, Held, Host, Outcome, Permit, RunOptions, RunRequest,
+    Agent, Attempt, Capacity, Failure, FailureKind, Held, Host, Outcome, RunControl, RunOptions, RunRequest,
+    Usage,
 };
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
@@ -15,6 +18,8 @@ use tokio_util::task::TaskTracker;
 
 use super::served::ServedAgent;
 use crate::agents::duplicate_id;
+use crate::health::{self, Health};
+use crate::jobs::Jobs;
 use crate::metrics::Metrics;
 
 /// Smaller buffers are bounded well enough by the numbers of connections and queued messages.
@@ -45,6 +50,11 @@ pub struct WorkerState {
     pub stopping: CancellationToken,
     /// The connections that a drain flushes.
     pub brokers: Mutex<Vec<Client>>,
+    /// What a drain does last.
+    pub at_exit: Mutex<Vec<BoxFuture<'static, ()>>>,
+    /// Set on a worker that takes jobs.
+    pub jobs: OnceLock<Jobs>,
+    pub health: Health,
 }
 
 impl WorkerState {
@@ -60,6 +70,9 @@ impl WorkerState {
             draining: CancellationToken::new(),
             stopping: CancellationToken::new(),
             brokers: Mutex::default(),
+            at_exit: Mutex::default(),
+            jobs: OnceLock::new(),
+            health: Health::default(),
         }
     }
 
@@ -92,36 +105,77 @@ impl WorkerState {
         self.roster.read().agents.iter().find(|served| served.id == id).cloned()
     }
 
-    /// Takes a place for a run whose request has `bytes`, as far as is known.
-    pub fn admit(&self, bytes: usize) -> Result<Permit, Failure> {
-        let mut permit = self.host.admit()?;
-        permit.hold(bytes)?;
-        Ok(permit)
-    }
-
     /// Runs the current version. It gives an outcome also when a drain cuts the run short.
     pub async fn run(&self, served: &ServedAgent, request: RunRequest, options: RunOptions) -> Outcome {
-        self.run_version(served, &served.agent(), request, options).await
+        let (agent, control) = (served.agent(), options.control.clone());
+        let mut timer = served.metrics.start(control.clone(), Usage::default());
+        let outcome = tokio::select! {
+            biased;
+            outcome = agent.run(request, options) => outcome,
+            never = self.cancel_when_stopping(&control) => match never {},
+        };
+        timer.ending = outcome.result.as_ref().err().map(|failure| failure.kind.name());
+        outcome
     }
 
-    pub async fn run_version(
+    /// Runs one attempt of a job, which is handed back as soon as the worker drains.
+    pub async fn attempt(
         &self,
         served: &ServedAgent,
         agent: &Agent,
         request: RunRequest,
         options: RunOptions,
-    ) -> Outcome {
-        let timer = served.metrics.start();
-        let outcome = tokio::select! {
-            biased;
-            outcome = agent.run(request, options) => outcome,
-            () = self.stopping.cancelled() => {
-                let message = "the worker shut down before the run finished; raise its --drain-timeout";
-                Failure::new(FailureKind::Cancelled, message).into()
-            }
+        spent_before: Usage,
+    ) -> Attempt {
+        let control = options.control.clone();
+        let mut timer = served.metrics.start(control.clone(), spent_before);
+        let leave = async {
+            self.draining.cancelled().await;
+            control.hand_back();
+            self.cancel_when_stopping(&control).await
         };
-        timer.finish(&outcome);
-        outcome
+        let attempt = tokio::select! {
+            biased;
+            never = leave => match never {},
+            attempt = agent.attempt(request, options, Duration::MAX) => attempt,
+        };
+        timer.ending = match &attempt {
+            Attempt::Finished(outcome) => outcome.result.as_ref().err().map(|failure| failure.kind.name()),
+            Attempt::Suspended(_) => Some("suspended"),
+        };
+        attempt
+    }
+
+    async fn cancel_when_stopping(&self, control: &RunControl) -> Infallible {
+        self.stopping.cancelled().await;
+        let message = "the worker shut down before the run finished; raise its --drain-timeout";
+        control.cancel(Failure::new(FailureKind::Cancelled, message));
+        std::future::pending().await
+    }
+
+    /// The error says why the worker should get no work now.
+    pub async fn readiness(&self) -> Result<(), &'static str> {
+        if self.draining.is_cancelled() {
+            return Err("the worker is draining");
+        }
+        if *self.expected.borrow() > 0 {
+            return Err("agents are still loading");
+        }
+        let brokers = self.brokers.lock().clone();
+        self.health.check_brokers(&brokers, self.jobs.get()).await
+    }
+
+    pub async fn render_metrics(&self) -> String {
+        let depths = match self.jobs.get() {
+            Some(jobs) => health::queue_depths(jobs, |id| self.served(id).is_some()).await,
+            None => Vec::new(),
+        };
+        self.metrics.render(&self.host, self.health.is_store_full(), &depths)
+    }
+
+    /// Counts part of a request that has no run. It gives `None` if there is no room for it.
+    pub fn hold_request(&self, bytes: usize) -> Option<Option<Held>> {
+        if bytes < WORTH_COUNTING / 4 { Some(None) } else { self.host.hold(bytes).map(Some) }
     }
 
     /// A buffer that counts toward `--max-memory-total` until it has been sent, so that slow readers

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use islet_host::{Event, Outcome, Permit, RunOptions, RunRequest};
+use islet_host::{Event, Outcome, RunOptions, RunRequest};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::served::ServedAgent;
@@ -29,11 +29,11 @@ impl StreamedRun {
         worker: Arc<WorkerState>,
         served: Arc<ServedAgent>,
         request: RunRequest,
-        permit: Permit,
+        options: RunOptions,
     ) -> Self {
         let (sender, events) = unbounded_channel();
         let sink = Arc::new(move |event| drop(sender.send(event)));
-        let options = RunOptions { events: Some(sink), permit: Some(permit), ..RunOptions::default() };
+        let options = RunOptions { events: Some(sink), ..options };
         Self {
             run: TraceParent::current()
                 .adopt(async move { worker.run(&served, request, options).await })

@@ -9,7 +9,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use console::style;
 use islet_host::journal::{Journal, Recording};
-use islet_host::{Agent, Host, HostOptions, RunRequest};
+use islet_host::{Agent, Host, HostOptions, RunControl, RunRequest};
 
 use self::watch::Watch;
 use super::run::run_with_progress;
@@ -82,7 +82,7 @@ impl Session {
             Ok((agent, request, journal)) => tokio::select! {
                 biased;
                 changed = self.watch.changed() => Err(changed),
-                outcome = run_with_progress(&agent, request, journal) => Ok(outcome),
+                outcome = run_with_progress(&agent, request, journal, RunControl::default()) => Ok(outcome),
             },
             Err(error) => Ok(output::failed(error)),
         };

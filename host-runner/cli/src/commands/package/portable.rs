@@ -28,10 +28,11 @@ pub fn name_variables(config: &mut Config, named: &[String], metadata: &Metadata
 
 /// Takes out what refers to this machine's files, and refuses what must not be written down.
 pub fn rewrite(config: &mut Config) -> Result<()> {
-    if let Some((name, _)) = config.env.iter().find(|(name, value)| looks_like_credential(name, value)) {
+    let mut unvouched = config.env.iter().filter(|(name, _)| !config.plain_env.contains(name));
+    if let Some((name, _)) = unvouched.find(|(name, value)| looks_like_credential(name, value)) {
         bail!(
             "{name} looks like a credential, and a package holds no secret values; set it in the Friday \
-             workspace, and grant it with --secret {name}=HOST or --env {name}"
+             workspace, and grant it with --secret {name}=HOST or --env {name}; if it is none, add --plain-env {name}"
         );
     }
     if let Some(file) = config.env_file.take() {

@@ -93,7 +93,7 @@ async fn read(
         if needed > room {
             // Room made ahead spares copies. A server is believed only in step with what it has sent.
             let wanted = needed.max(announced.min(needed * 16));
-            RunContext::hold_reply(&mut held, wanted - room, is_repeatable)?;
+            held.grow(wanted - room).await.map_err(|full| full.lost_reply(is_repeatable))?;
             body.reserve(wanted - body.len());
             room = wanted;
         }

@@ -3,6 +3,7 @@
 mod admit;
 pub mod backend;
 mod describe;
+mod estimate;
 mod grants;
 mod perform;
 pub mod providers;
@@ -29,8 +30,12 @@ use crate::json;
 use crate::text::brief;
 use crate::world::{CallError, Metadata, Provider, size_of_texts};
 
-/// Shorter keys are stand-ins for servers that need none, and scrubbing such words would corrupt replies.
-const MIN_KEY_BYTES: usize = 12;
+/// Whether a key can be told from ordinary text. Servers that need none are given words such as `ollama` or
+/// `lm-studio`, and scrubbing those would corrupt replies.
+fn is_distinctive(key: &str) -> bool {
+    let is_mixed = key.contains(|c: char| c.is_ascii_digit()) && key.contains(char::is_alphabetic);
+    key.len() >= 12 || (key.len() >= 6 && (is_mixed || key.starts_with("sk-")))
+}
 
 pub(crate) struct Llm {
     metadata: Arc<Metadata>,
@@ -97,7 +102,7 @@ impl Capability for Llm {
     }
 
     fn credentials(&self) -> Vec<(String, String)> {
-        self.backend.credentials().into_iter().filter(|(_, key)| key.len() >= MIN_KEY_BYTES).collect()
+        self.backend.credentials().into_iter().filter(|(_, key)| is_distinctive(key)).collect()
     }
 
     fn settings(request: &Request, metadata: &Metadata) -> Option<Value> {
@@ -159,8 +164,8 @@ impl Capability for Llm {
         Ok(response)
     }
 
-    fn record(span: &Span, response: &Response) -> Option<String> {
-        describe::record_usage(span, response.usage);
+    /// Each generation has recorded its own usage.
+    fn record(_: &Span, _: &Response) -> Option<String> {
         None
     }
 

@@ -4,13 +4,15 @@ use tokio::time::Instant;
 use tracing::Span;
 
 use super::admit::Call;
-use super::backend::{Generated, Generation, PieceSink};
+use super::backend::{Generated, PieceSink};
+use super::estimate::estimate;
 use super::types::{FinishReason, Message, Response, Role, Usage};
-use super::{Llm, RateLimits, describe};
-use crate::budget::Estimate;
+use super::{Llm, RateLimits, describe, is_distinctive};
+use crate::budget::Budget;
 use crate::capability::{CallContext, Capability, RunContext};
 use crate::net::Retries;
 use crate::schema::Schema;
+use crate::secrets::Scrubber;
 use crate::world::CallError;
 use crate::{MAX_PAYLOAD, json};
 
@@ -33,6 +35,9 @@ impl Llm {
         };
         let mut retries = Retries::new(RETRIES, context.deadline);
         let mut generated = self.generate(call, &mut retries, &mut context).await?;
+        // Now, since the call may yet fail.
+        describe::record_usage(&Span::current(), generated.usage);
+        generated = whole(generated, call.generation.max_tokens)?;
         let mut object = read_object(schema.as_ref(), &generated, run).await?;
         if let Err(fault) = &object {
             run.budget.count(Self::COUNTER)?;
@@ -40,11 +45,12 @@ impl Llm {
             ask_for_repair(&mut call.generation.messages, generated.message, fault);
             generated = self.generate(call, &mut retries, &mut context).await?;
             generated.usage = sum(first_usage, generated.usage);
+            describe::record_usage(&Span::current(), generated.usage);
+            generated = whole(generated, call.generation.max_tokens)?;
             object = read_object(schema.as_ref(), &generated, run).await?;
         }
         let Generated { message, usage, finish_reason } = generated;
         let object = object.map_err(|fault| {
-            describe::record_usage(&Span::current(), usage);
             let message = format!("the model's reply does not fit the schema, even after a repair: {fault}");
             CallError::upstream(None, message)
         })?;
@@ -58,10 +64,12 @@ impl Llm {
         retries: &mut Retries,
         context: &mut CallContext<'_>,
     ) -> Result<Generated, CallError> {
-        let (provider, budget) = (call.generation.model.provider, &context.run.budget);
+        let budget = &context.run.budget;
+        let mut unsent = Unsent(Some(budget));
         loop {
-            self.rate_limits.wait(provider).await;
+            self.rate_limits.wait(&call.generation.model).await;
             let reservation = budget.reserve(estimate(call)).await?;
+            unsent.0 = None;
             call.generation.max_tokens = reservation.max_tokens;
             let mut streamed = false;
             let mut pass = |piece: &str| {
@@ -72,14 +80,17 @@ impl Llm {
             let failure = match self.backend.generate(&call.generation, sink).await {
                 Ok(generated) => {
                     reservation.settle(generated.usage, generated.message.size() as u64 / 4);
-                    return whole(generated, call.generation.max_tokens);
+                    return Ok(generated);
                 }
                 Err(failure) => failure,
             };
-            if streamed || matches!(failure.error, CallError::Interrupted(_)) {
-                drop(reservation);
-            } else {
-                reservation.release();
+            let had_begun = streamed || matches!(failure.error, CallError::Interrupted(_));
+            match failure.billed.or(had_begun.then(Usage::default)) {
+                Some(reported) => {
+                    describe::record_usage(&Span::current(), reported);
+                    reservation.lose(reported);
+                }
+                None => reservation.release(),
             }
             let worth_waiting = failure.retry_after.is_none_or(|delay| delay <= RateLimits::LONGEST_PAUSE);
             let due = (failure.transient && worth_waiting && !streamed)
@@ -87,10 +98,29 @@ impl Llm {
                 .flatten();
             let asked = failure.retry_after.filter(|_| worth_waiting).map(|delay| Instant::now() + delay);
             if let Some(until) = due.or(asked).filter(|_| failure.error.status() == Some(429)) {
-                self.rate_limits.pause(provider, until);
+                self.rate_limits.pause(&call.generation.model, until);
             }
-            tokio::time::sleep_until(due.ok_or(failure.error)?).await;
+            tokio::time::sleep_until(due.ok_or_else(|| self.without_keys(failure.error))?).await;
         }
+    }
+
+    /// A refusal of a key may quote it. Here even a key that is an ordinary word is not to be shown.
+    fn without_keys(&self, mut error: CallError) -> CallError {
+        if matches!(error.status(), Some(401 | 403)) {
+            let keys = self.backend.credentials().into_iter();
+            Scrubber::new(keys.filter(|(_, key)| key.len() > 2 && !is_distinctive(key)))
+                .clean(error.message_mut());
+        }
+        error
+    }
+}
+
+/// Takes a generation out of the run's count of calls, unless it gets as far as its provider.
+struct Unsent<'a>(Option<&'a Budget>);
+
+impl Drop for Unsent<'_> {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|budget| budget.uncount(Llm::COUNTER));
     }
 }
 
@@ -104,26 +134,6 @@ fn whole(generated: Generated, max_tokens: u32) -> Result<Generated, CallError> 
         return Err(CallError::upstream(None, message));
     }
     Ok(generated)
-}
-
-/// Text takes about four bytes a token and at worst one. Providers scale an image to a few thousand tokens.
-fn estimate(call: &Call) -> Estimate {
-    const IMAGE_TOKENS: usize = 1600;
-    const FRAMING_TOKENS: usize = 8;
-    let Generation { messages, tools, output_schema, max_tokens, .. } = &call.generation;
-    let texts = messages.iter().flat_map(Message::texts).chain(tools.iter().flat_map(|tool| tool.texts()));
-    let bytes = texts.map(String::len).sum::<usize>()
-        + output_schema.as_ref().map_or(0, |schema| schema.to_string().len());
-    let other = messages
-        .iter()
-        .map(|message| FRAMING_TOKENS + message.images().count() * IMAGE_TOKENS)
-        .sum::<usize>();
-    Estimate {
-        likely_prompt: (bytes / 4 + other) as u64,
-        worst_prompt: (bytes + other * 4) as u64,
-        max_tokens: *max_tokens,
-        flexible: call.flexible,
-    }
 }
 
 /// The inner error is one that the model might repair.

@@ -11,7 +11,9 @@ use super::Toolbox;
 use super::output::ToolOutput;
 use super::types::Request;
 use crate::budget::Counter;
-use crate::capability::{Admission, CallContext, Capability, Ending, Import, RunContext, Weight, call_span};
+use crate::capability::{
+    Admission, CallContext, Caller, Capability, Ending, Import, RunContext, Weight, call_span,
+};
 use crate::config::Limits;
 use crate::grants::Ask;
 use crate::text::{brief, byte_count};
@@ -29,6 +31,8 @@ pub(crate) struct ToolCall(Arc<Toolbox>);
 pub(crate) struct Call {
     name: String,
     arguments: Box<RawValue>,
+    #[serde(skip)]
+    caller: Arc<Caller>,
 }
 
 impl ToolCall {
@@ -69,7 +73,7 @@ impl Capability for ToolCall {
     }
 
     async fn shutdown(&self) {
-        self.0.backend.shutdown().await;
+        self.0.tools.shutdown().await;
     }
 
     fn weigh(Request { name, arguments, .. }: &Request) -> Weight {
@@ -91,11 +95,11 @@ impl Capability for ToolCall {
         let arguments = json::parse(arguments).and_then(json::object).map_err(|fault| {
             CallError::invalid(format!("the value of the arguments for {:?} {fault}", brief(&name)))
         })?;
-        Ok(Admission::new(Call { name, arguments }, timeout_ms, DEFAULT_TIMEOUT))
+        Ok(Admission::new(Call { name, arguments, caller: run.caller.clone() }, timeout_ms, DEFAULT_TIMEOUT))
     }
 
     async fn may_repeat(&self, call: &Call) -> bool {
-        let tools = self.0.backend.list().await.unwrap_or_default();
+        let tools = self.0.tools.of(&call.caller).await.list().await.unwrap_or_default();
         tools.iter().any(|tool| tool.repeatable && tool.definition.name == call.name)
     }
 
@@ -109,7 +113,7 @@ impl Capability for ToolCall {
     }
 
     async fn perform(&self, call: &mut Call, _: CallContext<'_>) -> Result<ToolOutput, CallError> {
-        let output = self.0.backend.call_for_output(&call.name, &call.arguments).await?;
+        let output = self.0.tools.of(&call.caller).await.call_for_output(&call.name, &call.arguments).await?;
         if output.size() > MAX_PAYLOAD { Err(CallError::too_large("the tool's reply")) } else { Ok(output) }
     }
 
@@ -131,7 +135,7 @@ impl Capability for ToolCall {
     }
 
     fn describe_request(json: &str) -> serde_json::Result<String> {
-        serde_json::from_str(json).map(|Call { name, arguments }| format!("{name} {arguments}"))
+        serde_json::from_str(json).map(|Call { name, arguments, .. }| format!("{name} {arguments}"))
     }
 
     fn describe_reply(output: &ToolOutput) -> Ending {

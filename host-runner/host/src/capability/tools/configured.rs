@@ -1,6 +1,5 @@
-//! The tools of one agent's MCP servers and artifacts folder, as one namespace.
+//! The tools of one caller's MCP servers and artifacts, as one namespace.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,14 +12,10 @@ use serde_json::value::RawValue;
 
 use super::artifacts::Artifacts;
 use super::backend::{ARTIFACT_TOOLS, Tool, ToolBackend};
-use super::mcp::{CallFailure, Catalog, Server, Session};
+use super::mcp::{CallFailure, ClashLog, Server, Session};
 use super::output::ToolOutput;
-use crate::config::McpServer;
 use crate::text::brief;
 use crate::world::CallError;
-
-/// How long a server may take to start or to answer a ping. A first `npx` or `uvx` downloads it.
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// How long a call whose tool is found waits for a server that is still starting and would win the name.
 const CLASH_WAIT: Duration = Duration::from_secs(5);
@@ -28,34 +23,48 @@ const CLASH_WAIT: Duration = Duration::from_secs(5);
 pub(crate) struct ConfiguredTools {
     artifacts: Option<Artifacts>,
     /// In order of id, which is the order in which they win a name.
-    servers: Vec<Server>,
-    catalog: Arc<Catalog>,
+    servers: Vec<Arc<Server>>,
+    clashes: Arc<ClashLog>,
 }
 
 impl ConfiguredTools {
-    /// Starts nothing: each server is connected on first use.
-    pub fn new(servers: &BTreeMap<String, McpServer>, artifacts: Option<PathBuf>) -> Self {
-        let catalog = Arc::new(Catalog::new(if artifacts.is_some() { &ARTIFACT_TOOLS } else { &[] }));
-        let servers =
-            servers.iter().map(|(id, config)| Server::new(id, config, &catalog, ANSWER_TIMEOUT)).collect();
-        Self { artifacts: artifacts.map(Artifacts::new), servers, catalog }
+    /// `artifacts` is the folder, and the workspace that uses it.
+    pub(super) fn new(
+        servers: Vec<Arc<Server>>,
+        artifacts: Option<(PathBuf, String)>,
+        clashes: Arc<ClashLog>,
+    ) -> Self {
+        Self {
+            artifacts: artifacts.map(|(folder, workspace)| Artifacts::new(folder, workspace)),
+            servers,
+            clashes,
+        }
     }
 
-    /// The server that wins `tool`, by what each listed last. One that is down keeps its names.
+    fn servers(&self) -> impl Iterator<Item = &Server> {
+        self.servers.iter().map(Arc::as_ref)
+    }
+
+    fn winners<T>(&self, take: impl FnOnce(Vec<&Tool>) -> T) -> T {
+        let listings: Vec<_> = self.servers().map(|server| (server.id(), server.listing())).collect();
+        take(self.clashes.winners(if self.artifacts.is_some() { &ARTIFACT_TOOLS } else { &[] }, &listings))
+    }
+
+    /// The server that wins `tool`, by what each listed last.
     fn owner(&self, tool: &str) -> Option<&Server> {
-        self.servers.iter().find(|server| self.catalog.has(server.id(), tool))
+        self.servers().find(|server| server.has(tool))
     }
 
     /// The servers that would win `tool` from its owner, and have yet to say whether they have it.
     fn rivals(&self, tool: &str) -> impl Iterator<Item = &Server> {
-        let ahead = self.servers.iter().take_while(move |server| !self.catalog.has(server.id(), tool));
+        let ahead = self.servers().take_while(move |server| !server.has(tool));
         ahead.filter(move |server| server.is_awaited() && server.may_offer(tool))
     }
 
     async fn session_for(&self, tool: &str) -> Result<Arc<Session>, CallError> {
         if let Some(owner) = self.owner(tool).filter(|_| self.rivals(tool).next().is_none()) {
             let session = owner.session().await?;
-            if self.catalog.has(owner.id(), tool) {
+            if owner.has(tool) {
                 return Ok(session);
             }
         }
@@ -64,7 +73,7 @@ impl ConfiguredTools {
 
     /// Asks all servers at once, so that one that hangs holds up nobody else's tools.
     async fn search(&self, tool: &str) -> Result<&Server, CallError> {
-        let candidates = self.servers.iter().filter(|server| server.may_offer(tool));
+        let candidates = self.servers().filter(|server| server.may_offer(tool));
         let mut starting: FuturesUnordered<_> = candidates.map(Server::session).collect();
         let mut failure = None;
         while self.owner(tool).is_none()
@@ -77,6 +86,8 @@ impl ConfiguredTools {
         if tokio::time::timeout(CLASH_WAIT, rivals_heard).await.is_err() {
             self.rivals(tool).for_each(Server::pass_over);
         }
+        // For its warnings.
+        self.winners(|_| ());
         // A server that failed may be the one with the tool, so its failure says more.
         let unknown = || CallError::InvalidRequest(format!("there is no tool named {:?}", brief(tool)));
         self.owner(tool).ok_or_else(|| failure.unwrap_or_else(unknown))
@@ -86,9 +97,9 @@ impl ConfiguredTools {
 #[async_trait]
 impl ToolBackend for ConfiguredTools {
     async fn list(&self) -> Result<Vec<Tool>, CallError> {
-        try_join_all(self.servers.iter().map(Server::session)).await?;
+        try_join_all(self.servers().map(Server::session)).await?;
         let artifact_tools = self.artifacts.iter().flat_map(|_| Artifacts::tools());
-        Ok(artifact_tools.chain(self.catalog.winners()).collect())
+        Ok(self.winners(|winners| artifact_tools.chain(winners.into_iter().cloned()).collect()))
     }
 
     async fn call(&self, name: &str, arguments: &RawValue) -> Result<String, CallError> {
@@ -110,6 +121,6 @@ impl ToolBackend for ConfiguredTools {
     }
 
     async fn shutdown(&self) {
-        join_all(self.servers.iter().map(Server::shutdown)).await;
+        join_all(self.servers().map(Server::shutdown)).await;
     }
 }

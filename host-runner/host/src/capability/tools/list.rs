@@ -73,9 +73,10 @@ impl Capability for ToolList {
         call_span!("list_tools",)
     }
 
-    async fn perform(&self, (): &mut (), _: CallContext<'_>) -> Result<Vec<ToolDefinition>, CallError> {
-        let Toolbox { backend, grants } = &*self.toolbox;
-        let tools = if grants.is_empty() { Vec::new() } else { backend.list().await? };
+    async fn perform(&self, (): &mut (), context: CallContext<'_>) -> Result<Vec<ToolDefinition>, CallError> {
+        let Toolbox { tools, grants } = &*self.toolbox;
+        let tools =
+            if grants.is_empty() { Vec::new() } else { tools.of(&context.run.caller).await.list().await? };
         self.explained
             .call_once(|| grants.explain_listing(tools.iter().map(|it| it.definition.name.as_str())));
         Ok(tools.into_iter().map(|tool| tool.definition).filter(|tool| grants.includes(&tool.name)).collect())

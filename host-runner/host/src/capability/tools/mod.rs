@@ -3,6 +3,7 @@
 mod artifacts;
 pub mod backend;
 mod call;
+mod callers;
 mod configured;
 mod grants;
 mod list;
@@ -15,7 +16,7 @@ use std::sync::Arc;
 
 use self::backend::{ToolBackend, ToolWrapper};
 pub(crate) use self::call::ToolCall;
-use self::configured::ConfiguredTools;
+use self::callers::ToolsByCaller;
 use self::grants::{Source, ToolGrants};
 pub(crate) use self::list::ToolList;
 use crate::config::Config;
@@ -23,7 +24,7 @@ use crate::world::Metadata;
 
 /// One agent's tools, for both calls and listings.
 pub(crate) struct Toolbox {
-    backend: Arc<dyn ToolBackend>,
+    tools: Arc<ToolsByCaller>,
     grants: ToolGrants,
 }
 
@@ -39,9 +40,7 @@ impl Toolbox {
             None if config.mcp.is_empty() && wrappers.is_empty() => Source::Nowhere,
             None => Source::Operator,
         };
-        let innermost = replacement
-            .unwrap_or_else(|| Arc::new(ConfiguredTools::new(&config.mcp, config.artifacts.clone())));
-        let backend = wrappers.iter().fold(innermost, |inner, wrap| wrap(inner));
-        Self { backend, grants: ToolGrants::new(metadata.clone(), config.clone(), source) }
+        let tools = ToolsByCaller::new(config, replacement, wrappers);
+        Self { tools, grants: ToolGrants::new(metadata.clone(), config.clone(), source) }
     }
 }

@@ -9,10 +9,10 @@ use parking_lot::Mutex;
 
 use crate::capability::scripted::{Outside, Request, Scripted};
 use crate::capability::{Backends, Capabilities, Listed, Shared};
-use crate::capacity::Gauge;
+use crate::capacity::{Account, Share};
 use crate::config::Config;
 use crate::journal::{Cursor, Entry, JournalSink};
-use crate::pipeline::Access;
+use crate::pipeline::{Access, RunAccess};
 use crate::reporter::Reporter;
 use crate::seam::{Calling, Seam};
 use crate::secrets::SecretStore;
@@ -137,15 +137,20 @@ impl Rig {
         let (metadata, backends, shared) = (Arc::default(), Backends::default(), Shared::default());
         let capabilities = Capabilities::bind(&metadata, &self.config, backends, &shared);
         *Scripted::among(&capabilities).0.lock() = Some(self.log.clone());
-        let access = Arc::new(Access::new(capabilities, self.config.limits, Gauge::new(u64::MAX, None)));
+        let access = Arc::new(Access::new(capabilities, self.config.limits));
         let secrets = SecretStore::new(&self.config.secrets, &[("KEY".into(), SECRET.into())].into());
         let calling = Calling {
             metadata: Some(metadata),
-            access: Some((access, secrets.for_run(&BTreeMap::new()).unwrap())),
+            access: Some(RunAccess {
+                agent: access,
+                secrets: secrets.for_run(&BTreeMap::new()).unwrap(),
+                caller: Default::default(),
+            }),
         };
         let log = self.log.clone();
         let events = Arc::new(move |event: crate::Event| log.events.lock().push(event.data.to_string()));
-        Seam::new(journal, [7; 32], calling, Reporter::new("test", Some(events)))
+        let account = Account::new(&Share::unbounded(), Default::default(), true);
+        Seam::new(journal, [7; 32], calling, Reporter::new("test", Some(events)), account)
     }
 }
 

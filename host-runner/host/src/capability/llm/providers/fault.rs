@@ -64,6 +64,7 @@ impl Fault {
                     error: CallError::upstream(Some(status), message),
                     transient: is_transient(status, &error),
                     retry_after: requested_delay(&headers, &error),
+                    billed: None,
                 }
             }
             Self::Reported(error) => {
@@ -75,6 +76,7 @@ impl Fault {
                     ),
                     transient: is_transient(status.unwrap_or(500), &error),
                     retry_after: None,
+                    billed: None,
                 }
             }
             Self::Garbled(detail) => CallError::upstream(

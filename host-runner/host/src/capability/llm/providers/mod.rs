@@ -162,9 +162,11 @@ async fn attempt<W: WireFormat>(
         }
     };
     let mut wire = W::default();
-    exchange::read(response, plan.streaming, &mut wire, &mut turn)
-        .await
-        .map_err(|fault| fault.explain(endpoint))?;
+    if let Err(fault) = exchange::read(response, plan.streaming, &mut wire, &mut turn).await {
+        // An error in place of a reply is a refusal under another status. After anything else, the model has run.
+        let (is_refusal, failure) = (matches!(fault, fault::Fault::Reported(_)), fault.explain(endpoint));
+        return Err(if is_refusal { failure } else { failure.billed(Default::default()) });
+    }
     let signature =
         wire.signature(&turn).map(|proof| signature::seal(plan.generation.model.provider, &proof));
     Ok(turn.finish(signature))

@@ -78,8 +78,8 @@ pub(super) struct Artifacts(Arc<Store>);
 
 impl Artifacts {
     /// The folder is made when the first artifact is.
-    pub fn new(folder: PathBuf) -> Self {
-        Self(Arc::new(Store::new(folder)))
+    pub fn new(folder: PathBuf, workspace: String) -> Self {
+        Self(Arc::new(Store::new(folder, workspace)))
     }
 
     pub fn tools() -> [Tool; 2] {

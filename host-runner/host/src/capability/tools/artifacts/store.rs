@@ -1,7 +1,8 @@
 //! The stored form: `ID/artifact.json` and `ID/content.EXT`. A guest chooses nothing of a path but the extension.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -10,7 +11,8 @@ use uuid::Uuid;
 use crate::MAX_PAYLOAD;
 use crate::text::{brief, read_at_most, without_bom};
 
-const FORMAT_VERSION: u32 = 1;
+/// Version 1 has no `workspace`, so any caller may read it.
+const FORMAT_VERSION: u32 = 2;
 const RECORD: &str = "artifact.json";
 
 pub(super) struct Draft {
@@ -48,6 +50,7 @@ struct Data {
 struct Record {
     version: u32,
     extension: String,
+    workspace: Option<String>,
     artifact: Artifact,
 }
 
@@ -58,11 +61,12 @@ struct Versioned {
 
 pub(super) struct Store {
     folder: PathBuf,
+    workspace: String,
 }
 
 impl Store {
-    pub fn new(folder: PathBuf) -> Self {
-        Self { folder }
+    pub fn new(folder: PathBuf, workspace: String) -> Self {
+        Self { folder, workspace }
     }
 
     pub fn create(&self, draft: Draft) -> Result<Artifact, String> {
@@ -81,7 +85,8 @@ impl Store {
             data: Data { mime_type, size: content.len(), original_name },
             created_at: format!("{:.3}", jiff::Timestamp::now()),
         };
-        let record = Record { version: FORMAT_VERSION, extension, artifact };
+        let record =
+            Record { version: FORMAT_VERSION, extension, workspace: Some(self.workspace.clone()), artifact };
         self.write(&record, &content)
             .map_err(|error| format!("cannot write to the artifacts folder: {}", error.kind()))?;
         Ok(record.artifact)
@@ -92,17 +97,27 @@ impl Store {
             .ok()
             .map(|id| self.folder.join(id.to_string()))
             .filter(|folder| folder.exists());
-        let folder = folder.ok_or_else(|| format!("there is no artifact with the id {:?}", brief(id)))?;
-        read(&folder).map_err(|error| format!("cannot read artifact {id}: {error}"))
+        // Another workspace does not learn that the id exists.
+        let unknown = || format!("there is no artifact with the id {:?}", brief(id));
+        let unreadable = |error| format!("cannot read artifact {id}: {error}");
+        let folder = folder.ok_or_else(unknown)?;
+        let record = read_record(&folder).map_err(unreadable)?;
+        if record.workspace.as_ref().is_some_and(|owner| *owner != self.workspace) {
+            return Err(unknown());
+        }
+        let content = record.content_file().and_then(|name| read_bounded(&folder.join(name)));
+        Ok((record.artifact, content.map_err(unreadable)?))
     }
 
     /// The artifact's folder appears whole or not at all.
     fn write(&self, record: &Record, content: &[u8]) -> io::Result<()> {
-        fs::create_dir_all(&self.folder)?;
-        let mut staging = tempfile::tempdir_in(&self.folder)?;
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
+        let mut staging =
+            tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir_in(&self.folder)?;
         let json = serde_json::to_vec_pretty(record)?;
         for (name, bytes) in [(record.content_file()?.as_str(), content), (RECORD, &json)] {
-            let mut file = File::create_new(staging.path().join(name))?;
+            let mut file =
+                File::options().write(true).create_new(true).mode(0o600).open(staging.path().join(name))?;
             file.write_all(bytes)?;
             file.sync_all()?;
         }
@@ -120,17 +135,15 @@ impl Record {
     }
 }
 
-fn read(folder: &Path) -> io::Result<(Artifact, Vec<u8>)> {
+fn read_record(folder: &Path) -> io::Result<Record> {
     let json = String::from_utf8(read_bounded(&folder.join(RECORD))?).map_err(io::Error::other)?;
     let Versioned { version } = serde_json::from_str(without_bom(&json))?;
-    if version != FORMAT_VERSION {
+    if !(1..=FORMAT_VERSION).contains(&version) {
         return Err(io::Error::other(format!(
-            "it has format version {version}, and this Islet reads {FORMAT_VERSION}"
+            "it has format version {version}, and this Islet reads 1 to {FORMAT_VERSION}"
         )));
     }
-    let record: Record = serde_json::from_str(without_bom(&json))?;
-    let content = read_bounded(&folder.join(record.content_file()?))?;
-    Ok((record.artifact, content))
+    Ok(serde_json::from_str(without_bom(&json))?)
 }
 
 fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {

@@ -1,6 +1,7 @@
-//! What each server listed last, and which of them wins a name that several have.
+//! What a server listed last, and which of several wins a name.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
@@ -8,63 +9,39 @@ use crate::capability::tools::backend::Tool;
 use crate::text::brief;
 
 /// One server's tools by name.
-pub(super) type Listing = BTreeMap<String, Tool>;
+pub(in crate::capability::tools) type Listing = BTreeMap<String, Tool>;
 
-/// The artifact tools win a name, and after them the server whose id sorts first.
-pub(in crate::capability::tools) struct Catalog {
-    artifact_tools: &'static [&'static str],
-    listings: Mutex<BTreeMap<String, Listing>>,
-}
+/// Warns of each clash once, however many callers meet it.
+#[derive(Default)]
+pub(in crate::capability::tools) struct ClashLog(Mutex<HashSet<String>>);
 
-impl Catalog {
-    pub fn new(artifact_tools: &'static [&'static str]) -> Self {
-        Self { artifact_tools, listings: Mutex::default() }
-    }
-
-    pub fn has(&self, server: &str, tool: &str) -> bool {
-        self.listings.lock().get(server).is_some_and(|listing| listing.contains_key(tool))
-    }
-
-    /// The servers' tools, without those that lose their name.
-    pub fn winners(&self) -> Vec<Tool> {
-        let listings = self.listings.lock();
-        let mut taken: HashSet<&str> = self.artifact_tools.iter().copied().collect();
-        listings
-            .values()
-            .flatten()
-            .filter(|(name, _)| taken.insert(name))
-            .map(|(_, tool)| tool.clone())
-            .collect()
-    }
-
-    /// Replaces a server's tools, and warns of the clashes that are new.
-    pub(super) fn publish(&self, server: &str, listing: Listing) {
-        let mut listings = self.listings.lock();
-        let previous = listings.remove(server).unwrap_or_default();
-        let added = || listing.keys().map(String::as_str).filter(|name| !previous.contains_key(*name));
-        warn_of_clash(
-            "the artifacts folder",
-            server,
-            added().filter(|name| self.artifact_tools.contains(name)),
-        );
-        for (other, theirs) in &*listings {
-            let (winner, loser) = (server.min(other), server.max(other));
-            warn_of_clash(
-                &format!("MCP server {winner}"),
-                loser,
-                added().filter(|name| theirs.contains_key(*name)),
-            );
+impl ClashLog {
+    /// The servers' tools, without those that lose their name: to an artifact tool, or to an earlier server.
+    pub fn winners<'a>(
+        &self,
+        artifact_tools: &[&'a str],
+        listings: &'a [(&str, Arc<Listing>)],
+    ) -> Vec<&'a Tool> {
+        let mut owners: BTreeMap<&str, Option<&str>> =
+            artifact_tools.iter().map(|&name| (name, None)).collect();
+        let (mut winners, mut clashes) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+        for (server, listing) in listings {
+            for (name, tool) in listing.iter() {
+                match *owners.entry(name).or_insert(Some(server)) {
+                    owner if owner == Some(server) => winners.push(tool),
+                    owner => clashes.entry((owner, server)).or_default().push(name),
+                }
+            }
         }
-        listings.insert(server.to_owned(), listing);
-    }
-}
-
-fn warn_of_clash<'a>(winner: &str, loser: &str, names: impl Iterator<Item = &'a str>) {
-    let names: Vec<_> = names.collect();
-    if !names.is_empty() {
-        let names = brief(&format!("{names:?}"));
-        tracing::warn!(
-            "{winner} hides the tools {names} of MCP server {loser}; choose with except-tools in [mcp.ID]"
-        );
+        for ((winner, loser), names) in clashes {
+            let winner =
+                winner.map_or_else(|| "the artifacts folder".to_owned(), |id| format!("MCP server {id}"));
+            let names = brief(&format!("{names:?}"));
+            let warning = format!("{winner} hides the tools {names} of MCP server {loser}");
+            if self.0.lock().insert(warning.clone()) {
+                tracing::warn!("{warning}; choose with except-tools in [mcp.ID]");
+            }
+        }
+        winners
     }
 }

@@ -1,7 +1,7 @@
 //! MCP servers, over stdio and streamable HTTP.
 //!
-//! A [`Server`] is one `[mcp.ID]` table. It keeps one [`Session`] for all runs, and replaces it when it
-//! ends. The [`Catalog`] holds what each server listed last.
+//! A [`Server`] is one `[mcp.ID]` table, for one caller or for all. It keeps one [`Session`] for their runs, and
+//! replaces it when it ends.
 
 mod catalog;
 mod environment;
@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-pub(super) use catalog::Catalog;
+pub(super) use catalog::{ClashLog, Listing};
 pub(super) use failure::CallFailure;
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
@@ -26,6 +26,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::config::McpServer;
 use crate::world::CallError;
+
+/// How long a server may take to start or to answer a ping. A first `npx` or `uvx` downloads it.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A connection that is being made or brought up to date, or how that ended.
 type Attempt = Shared<BoxFuture<'static, Result<Arc<Session>, CallError>>>;
@@ -38,22 +41,35 @@ pub(super) struct Server {
 struct Setup {
     id: String,
     config: McpServer,
-    catalog: Arc<Catalog>,
+    listing: Mutex<Arc<Listing>>,
     answer_timeout: Duration,
     awaited: AtomicBool,
 }
 
 impl Server {
-    pub fn new(id: &str, config: &McpServer, catalog: &Arc<Catalog>, answer_timeout: Duration) -> Self {
-        let (id, config, catalog) = (id.to_owned(), config.clone(), catalog.clone());
+    pub fn start_on_use(id: &str, config: &McpServer) -> Arc<Self> {
+        Arc::new(Self::new(id, config, ANSWER_TIMEOUT))
+    }
+
+    fn new(id: &str, config: &McpServer, answer_timeout: Duration) -> Self {
+        let (id, config, listing) = (id.to_owned(), config.clone(), Mutex::default());
         Self {
-            setup: Arc::new(Setup { id, config, catalog, answer_timeout, awaited: true.into() }),
+            setup: Arc::new(Setup { id, config, listing, answer_timeout, awaited: true.into() }),
             latest: None.into(),
         }
     }
 
     pub fn id(&self) -> &str {
         &self.setup.id
+    }
+
+    /// What it listed last. One that is down keeps its names.
+    pub fn listing(&self) -> Arc<Listing> {
+        self.setup.listing.lock().clone()
+    }
+
+    pub fn has(&self, tool: &str) -> bool {
+        self.setup.listing.lock().contains_key(tool)
     }
 
     pub fn may_offer(&self, tool: &str) -> bool {
@@ -74,7 +90,7 @@ impl Server {
         }
     }
 
-    /// An open session whose tools are in the catalog. The work goes on if this caller gives up, as others share it.
+    /// An open session whose tools are listed. The work goes on if this caller gives up, as others share it.
     pub fn session(&self) -> Attempt {
         let mut latest = self.latest.lock();
         let mut open = None;
@@ -91,10 +107,25 @@ impl Server {
         latest.insert(outcome.boxed().shared()).clone()
     }
 
-    pub async fn shutdown(&self) {
+    fn take_session(&self) -> Option<Arc<Session>> {
         let latest = self.latest.lock().take();
-        if let Some(Ok(session)) = latest.and_then(FutureExt::now_or_never) {
+        latest?.now_or_never()?.ok()
+    }
+
+    pub async fn shutdown(&self) {
+        if let Some(session) = self.take_session() {
             session.close().await;
+        }
+    }
+}
+
+/// A server that a new version replaces, or whose caller has left, gets to save its work.
+impl Drop for Server {
+    fn drop(&mut self) {
+        if let Ok(runtime) = tokio::runtime::Handle::try_current()
+            && let Some(session) = self.take_session()
+        {
+            runtime.spawn(async move { session.close().await });
         }
     }
 }
@@ -122,7 +153,7 @@ impl Setup {
             None => Session::open(&self.id, &self.config, self.answer_timeout).await?,
         };
         tools.retain(|name, _| self.config.offers(name));
-        self.catalog.publish(&self.id, tools);
+        *self.listing.lock() = Arc::new(tools);
         Ok(session)
     }
 }
@@ -145,7 +176,7 @@ mod tests {
             args: vec!["-c".into(), script.into()],
             ..Default::default()
         };
-        Server::new("test", &config, &Arc::new(Catalog::new(&[])), Duration::from_secs(2))
+        Server::new("test", &config, Duration::from_secs(2))
     }
 
     #[tokio::test]

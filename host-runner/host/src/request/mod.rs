@@ -1,12 +1,15 @@
 //! Friday's execute request, which every front takes, and the guest's context that comes of it.
 
+mod storing;
+
 use std::collections::BTreeMap;
 
-use serde::de::IgnoredAny;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+pub use self::storing::StorageRules;
 use crate::text::{brief, bytes_without_bom, without_bom};
 use crate::world::{Context, Session, Skill, Zone};
 use crate::{Failure, FailureKind, MAX_PAYLOAD, json, looks_like_credential};
@@ -67,16 +70,42 @@ impl RunRequest {
     /// Reads `{"prompt": ..., "context": ...}`. Unknown keys are ignored, since Friday adds them over time.
     pub fn from_json(body: &[u8]) -> Result<Self, Failure> {
         check_size(body.len())?;
-        serde_json::from_slice(bytes_without_bom(body))
-            .map_err(|error| bad_input(format!("cannot read the request: {}", brief(&error.to_string()))))
+        serde_json::from_slice(bytes_without_bom(body)).map_err(unreadable_request)
     }
+
+    /// As [`from_json`](Self::from_json), for a caller's own request, where an unknown key is a mistake.
+    pub fn from_written(body: &[u8]) -> Result<Self, Failure> {
+        check_size(body.len())?;
+        without_unknown_keys(bytes_without_bom(body), unreadable_request)
+    }
+}
+
+fn unreadable_request(error: serde_json::Error) -> Failure {
+    bad_input(format!("cannot read the request: {}", brief(&error.to_string())))
+}
+
+fn without_unknown_keys<T: DeserializeOwned>(
+    json: &[u8],
+    unreadable: impl Fn(serde_json::Error) -> Failure,
+) -> Result<T, Failure> {
+    let (mut reader, mut unknown) = (serde_json::Deserializer::from_slice(json), None);
+    let note = |path: serde_ignored::Path<'_>| {
+        // The library marks each optional value with a `?`.
+        let key = path.to_string().replace(".?", "");
+        // Friday sends this key, and no SDK reads it.
+        if !["llm_config", "context.llm_config"].contains(&key.as_str()) {
+            unknown.get_or_insert(key);
+        }
+    };
+    let value = serde_ignored::deserialize(&mut reader, note).map_err(&unreadable)?;
+    reader.end().map_err(unreadable)?;
+    let keys = "a request has prompt and context; a context has env, config, input, session, output_schema and skills; a session has id, workspace_id, user_id and datetime";
+    unknown.map_or(Ok(value), |key| Err(bad_input(format!("unknown key {:?}; {keys}", brief(&key)))))
 }
 
 impl RequestContext {
     /// Reads a context that a person wrote, where an unknown key is a mistake.
     pub fn from_written(text: &str) -> Result<Self, Failure> {
-        const KEYS: [&str; 7] =
-            ["env", "config", "input", "session", "output_schema", "skills", "llm_config"];
         check_size(text.len())?;
         let text = without_bom(text);
         if text.trim().is_empty() {
@@ -87,15 +116,7 @@ impl RequestContext {
                 if error.is_syntax() { "; JSON has no comments, code fences, NaN or Infinity" } else { "" };
             bad_input(brief(&error.to_string()) + hint)
         };
-        let keys: BTreeMap<String, IgnoredAny> = serde_json::from_str(text).map_err(unreadable)?;
-        if let Some(key) = keys.keys().find(|key| !KEYS.contains(&key.as_str())) {
-            return Err(bad_input(format!(
-                "unknown key {:?}; a context has {}",
-                brief(key),
-                KEYS.join(", ")
-            )));
-        }
-        serde_json::from_str(text).map_err(unreadable)
+        without_unknown_keys(text.as_bytes(), unreadable)
     }
 
     /// The names in `env`.
