@@ -3,7 +3,6 @@
 import contextlib
 import json
 import re
-import socket
 import subprocess
 import time
 import urllib.request
@@ -16,6 +15,7 @@ from rig import (
     ECHO,
     GUESTS,
     Row,
+    accepts,
     ask_native,
     broker,
     component,
@@ -52,11 +52,6 @@ def http_rate(url: str) -> float:
 
 def nats_rate(url: str, subject: str) -> float:
     return float(ask_native("nats-load", url, subject, BODY, IN_FLIGHT, 100_000))
-
-
-def accepts(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def throughput() -> Iterator[Row]:
@@ -107,8 +102,8 @@ def footprint_kib(pid: int) -> int:
 def kib_for_each_waiting_run(language: str, count: int) -> float:
     with services() as model, broker() as url:
         serve = ["serve", component(GUESTS[language]), "--nats", url, "--model", "openai:slow"]
-        # A worker counts each guest's memory at its full size, although waiting runs share most of it.
-        serve += ["--max-runs", count, "--max-memory-total", "64GiB"]
+        # A small guest's memory counts at its full size, although a waiting run touches little of it.
+        serve += ["--max-runs", count, *(["--max-memory-total", "64GiB"] if language == "Rust" else [])]
         with running(harness.BINARY, *serve, env=model.env) as (pid, _):
             request = json.dumps({"prompt": model.job("llm")})
             subject = f"islet.bench-{language.lower()}.execute"

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import os
+import socket
 import subprocess
 import sys
 import tempfile
@@ -105,6 +106,18 @@ def broker(jetstream: bool = False) -> Iterator[str]:
             yield started.url
         finally:
             started.stop(kill=True)
+
+
+@contextlib.contextmanager
+def worker(*arguments: object) -> Iterator[str]:
+    """`islet serve` with these arguments. It gives the URL of its HTTP front."""
+    with running(harness.BINARY, "serve", *arguments, "--http", 0) as (_, ready):
+        yield ready.split()[-1]
+
+
+def accepts(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @dataclass(frozen=True)

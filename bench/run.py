@@ -6,10 +6,12 @@ import sys
 from collections.abc import Callable, Iterable
 
 import builds
+import durable
 import edit_to_result
 import fleet
 import friday_launch
 import library
+import neighbours
 import scaling
 import survey
 from rig import Row
@@ -19,6 +21,10 @@ GROUPS: dict[str, Callable[[], Iterable[Row]]] = {
     "throughput": fleet.throughput,
     "friday": friday_launch.measure,
     "waiting": fleet.waiting,
+    "neighbours": neighbours.measure,
+    "durable": durable.durable,
+    "temporal": durable.temporal,
+    "listing": durable.listing,
     "calls": library.calls,
     "overlap": library.overlap,
     "edit": edit_to_result.measure,

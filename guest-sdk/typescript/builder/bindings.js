@@ -19,29 +19,61 @@ const EDITS = [
       return { ptr, len: bytes.length };
     }`,
   ],
+  // Each read asks the engine whether the memory has grown. A view stays good for what it covers, and what is
+  // lifted was allocated before the import returned or the export began.
+  [
+    /^( *)(ret = \$import_.*;|async function export_.*\{)$/gm,
+    "$1$2 $$heap = dataView($$memory).buffer;",
+  ],
+  [/dataView\(\$memory\)\.get/g, "dv.get"],
+  [/\.decode\(new Uint8Array\(\$memory\.buffer/g, ".decode(new Uint8Array($$heap"],
+  // The event loop finishes or drops every call itself.
+  [/^ *finalizationRegistry_[\w$]+\.(un)?register\(.*\);$/gm, ""],
+  [
+    /Object\.defineProperty\((\w+), symbolRscHandle, \{ writable: true, value: (\w+)\}\)/g,
+    "$1[symbolRscHandle] = $2",
+  ],
+  // For the rehearsal, each import gives a block of zeros, which reads as success with nothing in it.
+  [
+    /^let \[\$memory, \$realloc, \$dealloc, (.*)\] = \$bindings;$/m,
+    `$&
+    let $$heap;
+    const $$imports = $$bindings.slice(3), $$allocate = $$realloc;
+    const $$zeros = () => {
+      const block = $$allocate(0, 0, 8, 256);
+      new Uint8Array($$memory.buffer, block, 256).fill(0);
+      return block;
+    };
+    const $$rehearse = (isOn) => void ([$1] = isOn ? $$imports.map(() => $$zeros) : $$imports);`,
+  ],
+  [/^ {2}Call: import_calls_/m, "  rehearse: $$rehearse,\n$&"],
   // The arguments of each import would stay allocated until the run ends.
   [
     /^defineBuiltinModule\(/m,
-    `const releasing = (call) => (...args) => {
-      const allocate = $realloc;
-      const allocated = [];
-      $realloc = (...request) => (allocated[allocated.length] = allocate(...request));
+    `const $$allocated = [];
+    const $$tracked = (old, size, align, bytes) => ($$allocated[$$allocated.length] = $$allocate(old, size, align, bytes));
+    const releasing = (call) => (first, second) => {
+      const outer = $$realloc, kept = $$allocated.length;
+      $$realloc = $$tracked;
       try {
-        return call(...args);
+        return call(first, second);
       } finally {
-        $realloc = allocate;
-        for (let at = allocated.length; at > 0; at--) $dealloc(allocated[at - 1]);
+        $$realloc = outer;
+        while ($$allocated.length > kept) $$dealloc($$allocated.pop());
       }
     };
     $&`,
   ],
-  [/^( {2}\w+): (import_islet_[\w$]+)(,?)$/gm, "$1: releasing($2)$3"],
+  [/^( {2}(?!finish|next|arrived)\w+): (import_islet_[\w$]+)(,?)$/gm, "$1: releasing($2)$3"],
   // Each call builds log records that nothing reads.
   [/\b_debugLog\(/g, "false && $&"],
 ];
 
 /** @param {string} bindings */
 export function tuneBindings(bindings) {
+  if (/^function import_\S+\(arg0, arg1, /m.test(bindings)) {
+    throw new Error("`releasing` passes two arguments, and an import has more");
+  }
   return EDITS.reduce((source, [pattern, replacement]) => {
     const edited = source.replace(pattern, replacement);
     if (edited === source) throw new Error(`the generated bindings have nothing like ${pattern}`);

@@ -121,13 +121,9 @@ function withoutQuery(url: string): string {
 function lowerRequest(url: string | URL, options: HttpOptions): wire.HttpRequest {
   object(options, "the options");
   const headers = lowerFields(options.headers, "headers");
-  const setDefault = (name: string, value: string | undefined): void => {
-    if (value === undefined || headers.some(([given]) => given.toLowerCase() === name)) return;
-    headers.push([name, value]);
-  };
-  const [body, contentType] = lowerBody(options);
-  setDefault("content-type", contentType);
-  setDefault("authorization", authorization(options));
+  const { body, contentType } = lowerBody(options);
+  setDefault(headers, "content-type", contentType);
+  setDefault(headers, "authorization", authorization(options));
   return {
     method: optional(text, options.method, "method") ?? "GET",
     url: url instanceof URL ? url.href : text(url, "the URL"),
@@ -140,18 +136,23 @@ function lowerRequest(url: string | URL, options: HttpOptions): wire.HttpRequest
   };
 }
 
-function lowerBody({ body, json }: HttpOptions): [Uint8Array | undefined, string?] {
+function setDefault(headers: wire.Pairs, name: string, value: string | undefined): void {
+  if (value === undefined || headers.some(([given]) => given.toLowerCase() === name)) return;
+  headers.push([name, value]);
+}
+
+function lowerBody({ body, json }: HttpOptions): { body?: Uint8Array; contentType?: string } {
   const hasBody = body !== undefined && body !== null;
   if (json !== undefined) {
     if (hasBody) throw new IsletError("invalid-request", "give either body or json, not both");
-    return [encodeText(encodeJson(json, "json")), "application/json"];
+    return { body: encodeText(encodeJson(json, "json")), contentType: "application/json" };
   }
-  if (!hasBody) return [undefined];
-  if (typeof body === "string") return [encodeText(body)];
+  if (!hasBody) return {};
+  if (typeof body === "string") return { body: encodeText(body) };
   if (body instanceof URLSearchParams) {
-    return [encodeText(body.toString()), "application/x-www-form-urlencoded"];
+    return { body: encodeText(body.toString()), contentType: "application/x-www-form-urlencoded" };
   }
-  if (body instanceof ArrayBuffer || ArrayBuffer.isView(body)) return [bytes(body, "body")];
+  if (body instanceof ArrayBuffer || ArrayBuffer.isView(body)) return { body: bytes(body, "body") };
   throw invalid("body", "text, bytes or URLSearchParams (`json` takes other values)", body);
 }
 

@@ -15,7 +15,11 @@ interface Capability<Request, Response> {
 }
 
 export interface Bindings {
-  calls: { wait(calls: Call[], timeoutMs: number | undefined): Uint32Array };
+  calls: {
+    wait(calls: Call[], timeoutMs: number | undefined): Uint32Array;
+    /** The builder adds this. While it is on, no import reaches a host, and each gives an empty success. */
+    rehearse(isOn: boolean): void;
+  };
   llm: Capability<wire.LlmRequest, wire.LlmResponse> & { arrived(call: Call): string[] };
   http: Capability<wire.HttpRequest, wire.HttpResponse>;
   tools: {

@@ -39,6 +39,19 @@ export class EventLoop {
     });
   }
 
+  /** As `run`, for a build, where the engine has no timers. */
+  async runWithoutTimers<T>(main: Promise<T>): Promise<T> {
+    let hasSettled = false;
+    const settle = (): void => {
+      hasSettled = true;
+    };
+    main.then(settle, settle);
+    for (; !hasSettled; await undefined) {
+      if (this.#calls.size > 0) this.guard(() => this.#turn());
+    }
+    return main;
+  }
+
   /** Calls back where no caller could catch an exception, which therefore fails the run. */
   guard(callback: () => unknown): void {
     try {
@@ -97,9 +110,12 @@ export class EventLoop {
       );
     }
     const left = timer && Math.min(Math.max(Math.ceil(timer.due - performance.now()), 0), MAX_U32);
-    const calls = [...this.#calls.keys()];
+    // Iterators are slow in this engine, and this is on the way of every call.
+    const calls: Call[] = [];
+    this.#calls.forEach((_, call) => void calls.push(call));
     const ready = calls.length > 0 || left !== 0 ? this.#wait(calls, left) : [];
-    for (const position of ready) this.#calls.get(calls[position] as Call)?.();
+    for (let at = 0; at < ready.length; at++)
+      this.#calls.get(calls[ready[at] as number] as Call)?.();
     // An overdue timer runs even beside ready calls, or a fast stream would starve it.
     if (timer && (ready.length === 0 || left === 0)) this.#fire(timer);
   }

@@ -14,6 +14,7 @@ import { componentHost } from "./component-host.js";
 import { EventLoop } from "./event-loop.js";
 import { installGlobals } from "./globals.js";
 import { loadsRepeatably } from "./preload.js";
+import { rehearse } from "./rehearsal.js";
 import { formatThrown, installStacks, type Origins } from "./stack.js";
 import { installUnicodeClasses, type UnicodeClasses } from "./unicode.js";
 
@@ -92,12 +93,14 @@ export function createGuest(project: Project, bindings: Bindings, tables: Tables
           return failure(explain(thrown));
         }),
 
-    preload: () =>
-      loadsRepeatably(async () => {
+    preload: async () => {
+      await rehearse(bindings);
+      return loadsRepeatably(async () => {
         const agent = await load();
         if (agent.options.input) fieldsOf(agent.options.input);
         loaded = { agent, metadata: describe(agent) };
-      }).catch(() => false),
+      }).catch(() => false);
+    },
   };
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use async_nats::jetstream::ErrorCode;
 use async_nats::jetstream::stream::ClusterInfo;
-use islet_host::config::Span;
+use islet_host::config::{Size, Span};
 use islet_host::{Failure, FailureKind};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -38,7 +38,13 @@ type Config = Map<String, Value>;
 #[derive(Deserialize)]
 pub struct StreamInfo {
     config: Config,
+    state: StreamState,
     cluster: Option<ClusterInfo>,
+}
+
+#[derive(Deserialize)]
+struct StreamState {
+    bytes: u64,
 }
 
 impl StreamInfo {
@@ -54,6 +60,10 @@ pub struct Settings {
     pub retention: Span,
     /// Whether the logs may hold jobs of version 1 that the index lacks.
     pub needs_indexing: bool,
+}
+
+fn part_of(size: u64, percent: u64) -> u64 {
+    (size / 100 * percent).max(1)
 }
 
 fn max_age(config: &Config) -> Option<Duration> {
@@ -98,8 +108,16 @@ impl Store {
     ) -> Result<Result<Settings, Failure>, BrokerError> {
         let mut found = Vec::new();
         // The index last: whoever else is making the streams makes it first, so it is seen if any of theirs is.
-        for (name, ..) in STREAMS.iter().rev() {
-            found.insert(0, self.stream_info(name).await?.map(|info| info.config));
+        for (name, _, percent) in STREAMS.iter().rev() {
+            let info = self.stream_info(name).await?;
+            // The broker would drop the oldest messages to fit.
+            let (held, size) = (info.as_ref().map_or(0, |info| info.state.bytes), options.max_size);
+            if let Some(size) = size.filter(|size| held > part_of(size.0, *percent)) {
+                let (held, part) = (Size(held), Size(part_of(size.0, *percent)));
+                let message = format!("--max-store {size} gives {name} {part}, and it already holds {held}");
+                return Ok(Err(Failure::new(FailureKind::Config, message)));
+            }
+            found.insert(0, info.map(|info| info.config));
         }
         let [index, logs, ..] = found.as_slice() else { return Err(BrokerError::behind()) };
         let mut settings = match settings_of(index.as_ref(), logs.as_ref()) {
@@ -118,7 +136,7 @@ impl Store {
                 };
                 set("max_age", Some(0.into()));
                 set("num_replicas", options.replicas.map(Value::from));
-                set("max_bytes", options.max_size.map(|size| (size.0 / 100 * percent).max(1).into()));
+                set("max_bytes", options.max_size.map(|size| part_of(size.0, percent).into()));
                 set("description", (name == INDEX).then(|| json!(settings).to_string().into()));
                 let verb = match existing {
                     Some(existing) if *existing == config => break,
@@ -195,7 +213,7 @@ impl Defaults {
             // A full stream refuses new work, and does not drop the start of a journal.
             "discard": "new",
             "max_msgs_per_subject": if [INDEX, CODE].contains(&name) { 1 } else { -1 },
-            "max_bytes": self.size.map_or(-1, |size| (size / 100 * percent).cast_signed()),
+            "max_bytes": self.size.map_or(-1, |size| part_of(size, percent).cast_signed()),
             "num_replicas": self.replicas,
             "placement": self.placement,
             "duplicate_window": self.duplicate_window.as_nanos() as u64,
