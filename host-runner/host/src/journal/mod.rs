@@ -8,7 +8,7 @@ mod call_form;
 mod cursor;
 mod entry;
 mod recording;
-mod rewind;
+pub(crate) mod rewind;
 #[cfg(test)]
 mod tests;
 pub mod timeline;

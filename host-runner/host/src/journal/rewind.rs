@@ -44,7 +44,7 @@ pub(super) fn due(entries: &[Entry<'_>]) -> Option<Entry<'static>> {
 }
 
 /// The entries that stand, once each [`Entry::Rewind`] has taken effect.
-pub(super) fn resolve(entries: Vec<Entry<'static>>) -> Vec<Entry<'static>> {
+pub(crate) fn resolve(entries: Vec<Entry<'static>>) -> Vec<Entry<'static>> {
     if !entries.iter().any(|entry| matches!(entry, Entry::Rewind { .. })) {
         return entries;
     }

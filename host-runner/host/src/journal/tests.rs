@@ -15,7 +15,7 @@ const VERSION_2: &str = r#"{"islet_journal":{"version":2,"agent":"a","component"
 {"event":{"at":6,"event":{"type":"data-intent","data":{"content":"é"}}}}
 {"start":{"at":7,"call":0,"request":{"llm":{"messages":[],"tool_choice":"auto","streaming":true}},"settings":{"model":"openai:m","temperature":0.5}}}
 {"start":{"at":8,"call":1,"request":{"tool":{"name":"refund","arguments":{}}},"wait":{"approval":"digest"}}}
-{"start":{"at":9,"call":2,"request":{"tool_list":{}}}}
+{"start":{"at":9,"call":2,"request":{"tool_list":{}},"repeatable":true}}
 {"cancel":{"at":10,"call":2}}
 {"piece":{"at":11,"call":0,"data":"text"}}
 {"piece":{"at":12,"call":0,"data":{"base64":"/wA="}}}

@@ -1,4 +1,5 @@
-//! The property on which replay and durable runs rest: crash after any entry, resume, and the guest sees the same.
+//! The property on which replay and durable runs rest: crash after any entry, resume, and the guest sees the same,
+//! up to a stream that broke off and after which it did nothing unsafe.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -10,7 +11,7 @@ use serde_json::value::to_raw_value;
 use super::rig::{Rig, finished};
 use crate::Event;
 use crate::capability::scripted::{Request, Scripted};
-use crate::journal::Entry;
+use crate::journal::{Entry, rewind};
 use crate::seam::{Seam, Waitable};
 
 /// What a guest does next. An index picks among the calls that it holds.
@@ -131,11 +132,29 @@ impl Played {
     /// Crashes this attempt once `kept` lines are stored, and checks its successor.
     async fn resume(&self, program: &[Step], kept: usize) -> Self {
         let rig = self.rig.crashed_after(kept);
-        let journalled = rig.entries();
+        let stored = rig.entries();
         let sights = play(program, rig.resumed(), &rig).await;
         let context = format!("after a crash at line {kept} of\n{}", self.rig.text());
 
-        let before = self.sights.iter().take_while(|(_, lines)| *lines <= kept).count();
+        let rewind = rig.entries().into_iter().nth(kept).filter(|entry| matches!(entry, Entry::Rewind { .. }));
+        let journalled: Vec<_> = stored.iter().cloned().chain(rewind.clone()).collect();
+        let standing = rewind::resolve(journalled.clone());
+        let unsafe_start = |entry: &Entry<'_>| match *entry {
+            Entry::Start { call, repeatable, ref wait, .. } if !repeatable || wait.is_some() => Some(call),
+            _ => None,
+        };
+        let unsafe_calls = |entries: &[Entry<'_>]| entries.iter().filter_map(unsafe_start).collect::<Vec<_>>();
+        assert_eq!(unsafe_calls(&standing), unsafe_calls(&stored), "{context}");
+        if unsafe_calls(&rig.entries()).is_empty() {
+            assert!(!seen(&sights).concat().contains("Interrupted"), "{context}");
+        }
+
+        let mut before = self.sights.iter().take_while(|(_, lines)| *lines <= kept).count();
+        if rewind.is_some() {
+            let calls = standing.iter().filter(|entry| matches!(entry, Entry::Start { .. })).count();
+            let mut starts = (0..program.len()).filter(|&step| matches!(program[step], Step::Start(_)));
+            before = before.min(starts.nth(calls - 1).unwrap());
+        }
         assert_eq!(seen(&sights[..before]), seen(&self.sights[..before]), "{context}");
 
         // A call that went out when more was stored than the crash kept had not gone out yet.
@@ -143,7 +162,7 @@ impl Played {
         let mut sent_before = self.sent_before.clone();
         sent_before
             .extend(sends.into_iter().filter(|(_, stored)| *stored <= kept).map(|(sent, _)| sent.name));
-        let answered = names_of(&journalled, |entry| match entry {
+        let answered = names_of(&standing, |entry| match entry {
             Entry::Piece { call, .. } | Entry::Reply { call, .. } | Entry::Error { call, .. } => Some(*call),
             _ => None,
         });
@@ -153,12 +172,15 @@ impl Played {
             assert_ne!(request.approval, Some(false), "{context}");
         }
 
-        let mut events: Vec<_> = journalled
-            .iter()
-            .filter_map(|entry| {
-                if let Entry::Event { event, .. } = entry { Some(event.data.to_string()) } else { None }
-            })
-            .collect();
+        // As a watcher would, which drops the events that a rewind takes back.
+        let mut events = Vec::new();
+        for entry in &journalled {
+            match entry {
+                Entry::Event { event, .. } => events.push(event.data.to_string()),
+                Entry::Rewind { events: undone, .. } => events.truncate(events.len() - undone),
+                _ => {}
+            }
+        }
         events.extend(rig.log.events.lock().clone());
         let emitted = program.iter().enumerate().filter(|(_, step)| matches!(step, Step::Emit));
         assert_eq!(
