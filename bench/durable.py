@@ -7,7 +7,20 @@ from dataclasses import dataclass
 from statistics import median
 
 import durable_peers
-from rig import ECHO, GUESTS, Row, Services, ask_native, broker, command_cost, component, harness, output, services, worker
+from rig import (
+    ECHO,
+    GUESTS,
+    Row,
+    Services,
+    ask_native,
+    broker,
+    command_cost,
+    component,
+    harness,
+    output,
+    services,
+    worker,
+)
 
 ROUNDS = 5
 STEP_BYTES = 5
@@ -31,7 +44,10 @@ PLANS = [
 
 
 def steps_a_second(url: str, body: object, expected: str, plan: Plan) -> float:
-    return float(ask_native("http-load", url, json.dumps(body), expected, plan.in_flight, plan.jobs)["rate"]) * plan.steps
+    return (
+        float(ask_native("http-load", url, json.dumps(body), expected, plan.in_flight, plan.jobs)["rate"])
+        * plan.steps
+    )
 
 
 def islet_rate(address: str, language: str, local: Services, plan: Plan) -> float:
@@ -43,16 +59,24 @@ def islet_rate(address: str, language: str, local: Services, plan: Plan) -> floa
 def durable() -> Iterator[Row]:
     with services() as local, contextlib.ExitStack() as stack:
         step = f"http://{local.address}/bytes/{STEP_BYTES}"
-        restate, url = stack.enter_context(durable_peers.restate()), stack.enter_context(broker(jetstream=True))
+        restate, url = (
+            stack.enter_context(durable_peers.restate()),
+            stack.enter_context(broker(jetstream=True)),
+        )
         workers = {
-            language: stack.enter_context(worker(component(GUESTS[language]), "--nats", url, "--durable", *local.grants))
+            language: stack.enter_context(
+                worker(component(GUESTS[language]), "--nats", url, "--durable", *local.grants)
+            )
             for language in TARGETS
         }
 
         def round_of(plan: Plan) -> list[float]:
             expected = f'"bytes":{plan.steps * STEP_BYTES}'
             theirs = steps_a_second(restate, {"count": plan.steps, "url": step}, expected, plan)
-            return [theirs, *(islet_rate(address, language, local, plan) for language, address in workers.items())]
+            return [
+                theirs,
+                *(islet_rate(address, language, local, plan) for language, address in workers.items()),
+            ]
 
         for plan in PLANS:
             # For Node's compiler, and for the components to be stored.
@@ -72,18 +96,31 @@ def temporal() -> Iterator[Row]:
                 jobs = max(plan.in_flight, plan.jobs // 8)
                 theirs = float(output(*command, step, plan.steps, plan.in_flight, jobs)) * plan.steps
                 ours = median(islet_rate(address, "Python", local, plan) for _ in range(3))
-                yield Row(f"Jobs of {plan.name}, against Temporal's dev server: Python", "steps/s", ours, theirs, ours / theirs)
+                yield Row(
+                    f"Jobs of {plan.name}, against Temporal's dev server: Python",
+                    "steps/s",
+                    ours,
+                    theirs,
+                    ours / theirs,
+                )
 
 
 def listing() -> Iterator[Row]:
     filters = [[], ["--agent", "echo"], ["--status", "failed"], ["--status", "running"]]
-    with broker(jetstream=True) as url, worker(component(ECHO["Rust"]), "--nats", url, "--durable") as address:
+    with (
+        broker(jetstream=True) as url,
+        worker(component(ECHO["Rust"]), "--nats", url, "--durable") as address,
+    ):
 
         def after_more_jobs(count: int) -> list[float]:
-            ask_native("http-load", f"{address}/agents/echo/jobs", '{"prompt": "hello"}', '"ok":true', 64, count)
+            ask_native(
+                "http-load", f"{address}/agents/echo/jobs", '{"prompt": "hello"}', '"ok":true', 64, count
+            )
             if len(harness.islet("jobs", "--nats", url, "--json", "--limit", 50).json) != 50:
                 raise RuntimeError("the jobs are not listed")
-            return [median(command_cost("jobs", "--nats", url, *flags)[0] for _ in range(5)) for flags in filters]
+            return [
+                median(command_cost("jobs", "--nats", url, *flags)[0] for _ in range(5)) for flags in filters
+            ]
 
         few, many = after_more_jobs(1000), after_more_jobs(MANY_JOBS - 1000)
     for flags, small, large in zip(filters, few, many, strict=True):

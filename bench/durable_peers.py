@@ -32,7 +32,17 @@ def home() -> Path:
         channel = ["--override-channels", "--channel", "conda-forge"]
         commands: list[list[object]] = [
             ["micromamba", "create", "--quiet", "--yes", "--prefix", folder / "conda", *channel, *CONDA],
-            ["npm", "install", "--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error", "--prefix", folder, *NPM],
+            [
+                "npm",
+                "install",
+                "--ignore-scripts",
+                "--no-audit",
+                "--no-fund",
+                "--loglevel=error",
+                "--prefix",
+                folder,
+                *NPM,
+            ],
             [sys.executable, "-m", "venv", folder / "venv"],
             [folder / "venv/bin/python", "-m", "pip", "install", "--quiet", *PYPI],
         ]
@@ -44,7 +54,9 @@ def home() -> Path:
 
 def register(admin: str, service: str) -> bool:
     body = json.dumps({"uri": service}).encode()
-    request = urllib.request.Request(f"http://{admin}/deployments", body, {"Content-Type": "application/json"})
+    request = urllib.request.Request(
+        f"http://{admin}/deployments", body, {"Content-Type": "application/json"}
+    )
     try:
         return bool(urllib.request.urlopen(request).read())
     except OSError:
@@ -84,7 +96,16 @@ def restate() -> Iterator[str]:
 def temporal() -> Iterator[list[object]]:
     """Gives the command that runs jobs, but for their plan. The dev server keeps its state in memory."""
     port = free_port()
-    server = [home() / "conda/bin/temporal", "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", port]
+    server = [
+        home() / "conda/bin/temporal",
+        "server",
+        "start-dev",
+        "--headless",
+        "--ip",
+        "127.0.0.1",
+        "--port",
+        port,
+    ]
     command: list[object] = [home() / "venv/bin/python", SOURCES / "temporal.py", f"127.0.0.1:{port}"]
     with running(*server) as _:
         harness.wait_until(lambda: accepts(port), "Temporal", 120)

@@ -73,7 +73,7 @@ def tarball(binary: Path, scratch: Path) -> Path:
 
     name = f"islet-{VERSION}-{platform.machine()}-linux"
     with tarfile.open(scratch / f"{name}.tar.gz", "w:gz", compresslevel=6, dereference=True) as archive:
-        for file in [binary, *NOTICES, PACKAGING / "islet.service"]:
+        for file in [binary, *NOTICES, PACKAGING / "islet.service", PACKAGING / "nats-permissions.conf"]:
             archive.add(file, f"{name}/{file.name}", filter=anonymous)
     return scratch / f"{name}.tar.gz"
 

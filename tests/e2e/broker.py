@@ -17,20 +17,27 @@ def free_port():
 
 
 class Broker:
-    """`settings` are those of the server's config file, such as `max_payload=4096` or `authorization={...}`."""
+    """`settings` are those of the server's config file, such as `max_payload=4096` or `authorization={...}`.
 
-    def __init__(self, folder, jetstream=False, **settings):
-        self.folder = folder
+    `jetstream` may be a dict of its settings, and `text` is put in the file as it is."""
+
+    def __init__(self, folder, jetstream=False, text="", **settings):
+        self.folder, self.text = folder, text
         self.settings = {"host": "127.0.0.1", "port": -1, "ports_file_dir": str(folder), **settings}
         if jetstream:
-            self.settings["jetstream"] = {"store_dir": str(folder / "store")}
+            self.settings["jetstream"] = {
+                "store_dir": str(folder / "store"),
+                **({} if jetstream is True else jetstream),
+            }
         folder.mkdir()
         self.start()
 
     def start(self):
         """Starts the server: after `stop`, on the same port and with the same store."""
         config, log = self.folder / "nats.conf", self.folder / "nats.log"
-        config.write_text("".join(f"{key}: {json.dumps(value)}\n" for key, value in self.settings.items()))
+        config.write_text(
+            "".join(f"{key}: {json.dumps(value)}\n" for key, value in self.settings.items()) + self.text
+        )
         with log.open("w") as output:
             self.process = subprocess.Popen(["nats-server", "-c", config], stdout=output, stderr=output)
 

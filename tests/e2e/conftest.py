@@ -6,7 +6,8 @@ import pytest
 from broker import Broker
 from collector import Collector
 from friday_daemon import Daemon, Packages
-from servers import Server
+from jobs import seen
+from servers import Reply, Server
 from workers import Worker
 
 
@@ -90,3 +91,31 @@ def collector():
     receiver = Collector()
     yield receiver
     receiver.close()
+
+
+@pytest.fixture
+def broker(nats):
+    """For durable jobs."""
+    return nats(jetstream=True)
+
+
+@pytest.fixture
+def worker(serve, broker, probe):
+    """Starts a durable worker for the probe."""
+
+    def start(*flags, component=probe.component, **options):
+        return serve(component, "--nats", broker.url, "--durable", *flags, **options)
+
+    return start
+
+
+@pytest.fixture
+def site(server):
+    """Answers with the number of the request, and leaves the first one for a path in /hang unanswered."""
+
+    def answer(request):
+        number = seen(site)[request.path]
+        return Reply(str(number), delay=300 if request.path.startswith("/hang") and number == 1 else 0)
+
+    site = server(answer)
+    return site

@@ -1,7 +1,7 @@
 """Durable jobs, from the command line and as a reader of the broker sees them."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from harness import islet
 from workers import call
@@ -15,6 +15,31 @@ def submit(broker, steps, *flags):
 
 def result(broker, job, *flags):
     return islet("result", job, "--nats", broker.url, "--json", *(flags or ("--deadline", "90s")))
+
+
+def command(broker, name, *args):
+    return islet(name, *args, "--nats", broker.url, "--json")
+
+
+def statuses(broker, *flags):
+    return {job["job"]: job["status"] for job in command(broker, "jobs", *flags).json}
+
+
+def seen(server):
+    return Counter(request.path for request in server.requests[:])
+
+
+def http(site, path, method="GET", **more):
+    return {"http": {"url": site.url + path, "method": method, "timeout_ms": 300_000, **more}}
+
+
+def brief(step):
+    """A call's body or text, or the kind of its error."""
+    return step["error"]["kind"] if "error" in step else step["ok"].get("body", step["ok"].get("text"))
+
+
+def on_disk(broker):
+    return b"".join(file.read_bytes() for file in (broker.folder / "store").rglob("*.blk"))
 
 
 def api(broker, subject, body=None):
@@ -43,9 +68,9 @@ def logs(broker):
         messages = await stream.subscribe("islet._log.*", ordered_consumer=True)
         for _ in range(count):
             message = await messages.next_msg(30)
-            found[message.subject.split(".")[-1]].append(
-                (json.loads(message.headers["Islet-Record"]), message.data)
-            )
+            if message.headers:
+                mark = json.loads(message.headers["Islet-Record"])
+                found[message.subject.split(".")[-1]].append((mark, message.data))
         return found
 
     return broker.session(read)
@@ -56,4 +81,5 @@ def count(log, kind):
 
 
 def stored(log, kind):
-    return b"".join(payload for mark, payload in log if mark["kind"] == kind)
+    whole = b"".join(payload for mark, payload in log if mark["kind"] == kind)
+    return whole[log[-1][0].get("journal_bytes", 0) :] if kind == "outcome" else whole

@@ -12,48 +12,15 @@ from concurrent.futures import ThreadPoolExecutor
 import mcp_servers
 import pytest
 from harness import islet, spawn, wait_until
-from jobs import api, count, hasten_redelivery, logs, result, stored, submit, tickets
+from jobs import api, brief, count, hasten_redelivery, http, logs, result, seen, stored, submit, tickets
 from nats.js.errors import NotFoundError
 from servers import Reply, chat, chat_stream
-from workers import call, with_text_replaced
+from workers import call
 
 
 @pytest.fixture
 def broker(nats):
     return nats(jetstream=True, max_payload=16384)
-
-
-@pytest.fixture
-def worker(serve, broker, probe):
-    def start(*flags, component=probe.component, **options):
-        return serve(component, "--nats", broker.url, "--durable", *flags, **options)
-
-    return start
-
-
-@pytest.fixture
-def site(server):
-    """Answers with the number of the request, and leaves the first one for a path in /hang unanswered."""
-
-    def answer(request):
-        number = seen(site)[request.path]
-        return Reply(str(number), delay=300 if request.path.startswith("/hang") and number == 1 else 0)
-
-    site = server(answer)
-    return site
-
-
-def seen(server):
-    return Counter(request.path for request in server.requests[:])
-
-
-def http(site, path, method="GET", **more):
-    return {"http": {"url": site.url + path, "method": method, "timeout_ms": 300_000, **more}}
-
-
-def brief(step):
-    """A call's body or text, or the kind of its error."""
-    return step["error"]["kind"] if "error" in step else step["ok"].get("body", step["ok"].get("text"))
 
 
 def test_a_job_waits_for_a_worker_and_runs_once(broker, worker, site):
@@ -75,6 +42,44 @@ def test_a_job_waits_for_a_worker_and_runs_once(broker, worker, site):
     wait_until(lambda: tickets(broker) == 0, "the queue to empty")
 
 
+def test_the_order_of_keys_makes_no_other_job(broker, tmp_path):
+    def submit_with(config):
+        (tmp_path / "context").write_text(f'{{"config": {config}}}')
+        return call(
+            broker, "probe", [], "--durable", "--detach", "--job-id", "a", "--context", tmp_path / "context"
+        )
+
+    same = ['{"a": 1, "b": {"c": 2, "d": 3}}', '{"b": {"d": 3,"c": 2},\n"a": 1}']
+    assert [submit_with(config).status for config in [*same, '{"a": 1}']] == [0, 0, 2]
+
+
+def test_a_failed_job_and_its_run_lead_to_each_other(broker, worker):
+    running = worker(env={"ISLET_LOG_FORMAT": "json"})
+    run = call(broker, "probe", [{"fail": "no"}], "--durable", "--job-id", "doomed").json["run"]
+    running.await_log("job doomed ended as agent")
+    lines = [line for line in map(json.loads, running.log.splitlines()) if line.get("run_id") == run]
+    assert [line["job_id"] for line in lines] == ["doomed"] * 2 and lines[0]["message"] == "run ended"
+    assert f"run: {run}" in islet("result", "doomed", "--nats", broker.url).stderr
+    plain = call(broker, "probe", [{"fail": "no"}]).json["run"]
+    assert f'"run_id":"{plain}"' in running.log
+
+
+def test_the_timeout_counts_only_the_agents_work(broker, worker, site):
+    worker("--allow-http", site.host, "--timeout", "1s")
+    sleeper, hung = submit(broker, [{"sleep": 2500}, http(site, "/")]), submit(broker, [http(site, "/hang")])
+    assert brief(result(broker, sleeper).data[1]) == "1"
+    assert result(broker, hung).error["kind"] == "timeout"
+
+
+def test_a_ticket_that_comes_before_its_job_is_kept(broker, worker):
+    worker()
+    hasten_redelivery(broker)
+    broker.session(lambda client: client.jetstream().publish("islet._queue.probe.late"))
+    wait_until(lambda: api(broker, "CONSUMER.INFO.ISLET_QUEUE.probe")["num_ack_pending"], "its delivery")
+    assert call(broker, "probe", [], "--durable", "--job-id", "late", "--deadline", "20s").data == []
+    assert api(broker, "STREAM.INFO.ISLET_QUEUE")["state"]["last_seq"] == 1
+
+
 def test_waiting_looks_like_a_plain_call(broker, worker):
     worker()
     done = call(broker, "probe", [{"progress": str(number)} for number in range(500)], "--durable")
@@ -93,9 +98,8 @@ def test_mistakes_are_named(broker, nats):
     assert "letters, digits" in result(broker, "a.*").stderr
     assert "--durable" in call(broker, "probe", [], "--detach").stderr
     assert "--jetstream" in call(nats(), "probe", [], "--durable").error["message"]
-    submit(broker, [], "--retention", "2h")
-    assert api(broker, "STREAM.INFO.ISLET_LOGS")["config"]["max_age"] == 2 * 3600 * 10**9
-    newer = {"Islet-Record": '{"version": 2}'}
+    submit(broker, [])
+    newer = {"Islet-Record": '{"version": 3}'}
     broker.session(lambda client: client.jetstream().publish("islet._log.newer", headers=newer))
     assert "upgrade Islet" in result(broker, "newer").error["message"]
 
@@ -105,44 +109,6 @@ def test_requests_replies_and_outcomes_may_be_larger_than_max_payload(broker, wo
     worker("--allow-http", site.host)
     done = call(broker, "probe", [http(site, "/", "POST", body="é" * 100_000)], "--durable")
     assert brief(done.data[0]) == "é" * 200_000
-
-
-def test_credentials_stay_off_the_broker(broker, worker, probe, server, tmp_path):
-    (tmp_path / "env").write_text("API_TOKEN=plain\nUNUSED_TOKEN=unused")
-    for flags in ("--env", "API_TOKEN=plain"), ("--env-file", tmp_path / "env"):
-        refused = islet("serve", probe.component, "--nats", broker.url, "--durable", *flags, timeout=60)
-        assert refused.status == 2 and "--secret API_TOKEN=HOST" in refused.stderr
-    (tmp_path / "context").write_text('{"env": {"API_TOKEN": "plain"}}')
-    assert (
-        "--secret"
-        in call(broker, "probe", [], "--durable", "--context", tmp_path / "context").error["message"]
-    )
-
-    mirror = server(lambda request: Reply({"error": {"message": request.headers["Authorization"]}}, 401))
-    (tmp_path / "env").write_text("API_TOKEN=the-workers-own-secret\nUNUSED_TOKEN=unused")
-    running = worker(
-        *(
-            "--allow-http",
-            mirror.host,
-            "--secret",
-            f"API_TOKEN={mirror.host}",
-            "--env-file",
-            tmp_path / "env",
-        ),
-        *("--allow-env", "LATER_*"),
-        env=mirror.as_openai,
-    )
-    steps = [http(mirror, "/", headers={"Authorization": "Bearer ${API_TOKEN}"}), {"llm": {"prompt": "a"}}]
-    job = submit(broker, [*steps, {"env": "API_TOKEN"}])
-    assert result(broker, job).status == 0
-    everything = b"".join(payload for _, payload in logs(broker)[job]).decode()
-    keys = [request.headers["Authorization"].removeprefix("Bearer ") for request in mirror.requests]
-    assert keys == ["the-workers-own-secret", mirror.as_openai["OPENAI_API_KEY"]]
-    assert "Bearer" in everything and not any(key in everything for key in keys)
-
-    (tmp_path / "env").write_text("LATER_TOKEN=plain")
-    running.process.send_signal(signal.SIGHUP)
-    running.await_log("LATER_TOKEN looks like a credential")
 
 
 def test_after_a_crash_each_call_is_replayed_repeated_or_reported(broker, worker, site, server, tmp_path):
@@ -155,7 +121,7 @@ def test_after_a_crash_each_call_is_replayed_repeated_or_reported(broker, worker
     def generate(request):
         prompt = request.json["messages"][0]["content"]
         if prompt == "stream":
-            return chat_stream(half_a_stream())
+            return chat_stream(["whole"] if crashed.is_set() else half_a_stream())
         return chat(
             prompt * 20_000 if prompt == "long" else prompt,
             delay=0 if crashed.is_set() or prompt == "long" else 300,
@@ -208,7 +174,7 @@ def test_after_a_crash_each_call_is_replayed_repeated_or_reported(broker, worker
     )
     assert [brief(step) for step in data["journalled"]] == ["long" * 20_000, "1", "2"]
     assert [brief(data[job][0]) for job in ("unsafe", "keyed", "llm")] == ["outcome-unknown", "2", "slow"]
-    assert (brief(data["stream"][0]), data["stream"][0]["pieces"]) == ("interrupted", ["half"])
+    assert (brief(data["stream"][0]), data["stream"][0]["pieces"]) == ("whole", ["whole"])
     assert [brief(step) for step in data["budget"]] == ["1", "1", "2", "over-budget"]
     assert [brief(step) for step in data["overlap"][0]] == ["1", "outcome-unknown"]
     assert brief(data["tools"][0][0]) == "outcome-unknown" and "ok" in data["tools"][0][1]
@@ -218,7 +184,7 @@ def test_after_a_crash_each_call_is_replayed_repeated_or_reported(broker, worker
     assert Counter(request.json["messages"][0]["content"] for request in model.requests) == {
         "long": 1,
         "slow": 2,
-        "stream": 1,
+        "stream": 2,
     }
     assert Counter(sent["params"]["name"] for sent in tool_log.sent("tools/call")) == {"hang": 1, "meet": 3}
     assert result(broker, "journalled").json["usage"]["promptTokens"] == 3
@@ -252,32 +218,6 @@ def test_a_stalled_worker_cannot_write_over_its_successor(broker, worker, server
     assert seen(site) == {"/read": 2, "/pay": 1}
 
 
-def test_a_job_is_handed_back_and_waits_for_its_own_component(broker, worker, probe, site, tmp_path):
-    flags = "--allow-http", site.host, "--max-attempts", 1, "--drain-timeout", "100ms"
-    other = tmp_path / "other.wasm"
-    other.write_bytes(with_text_replaced(probe.component, b"Makes the calls", b"Fakes the calls"))
-
-    def begin_and_drain(path):
-        first = worker(*flags)
-        job = submit(broker, [http(site, f"/pay{path}", "POST"), http(site, path)])
-        wait_until(lambda: seen(site)[path], "the call")
-        first.drain()
-        return job
-
-    job = begin_and_drain("/hang-1")
-    declining = worker(*flags, component=other)
-    declining.await_log("waiting up to 15m")
-    right = worker(*flags)
-    assert [brief(step) for step in result(broker, job).data] == ["1", "2"]
-    for each in declining, right:
-        each.drain()
-
-    job = begin_and_drain("/hang-2")
-    worker(*flags, "--component-wait", "1s", component=other)
-    error = result(broker, job).error
-    assert error["kind"] == "component" and logs(broker)[job][1][0]["component"] in error["message"]
-
-
 def test_a_job_that_keeps_killing_workers_fails_and_its_neighbour_does_not(broker, worker, server):
     workers = []
 
@@ -306,13 +246,13 @@ def test_a_job_that_keeps_killing_workers_fails_and_its_neighbour_does_not(broke
 def test_a_run_goes_on_through_a_broker_restart(broker, worker, server):
     stopped = threading.Event()
     site = server(lambda _: Reply(str(stopped.wait(60))))
-    running = worker("--allow-http", site.host)
+    running = worker("--allow-http", site.host, "--timeout", "2s")
     job = submit(broker, [http(site, "/first", "POST"), http(site, "/second", "POST")])
     wait_until(lambda: site.requests, "the first call")
     broker.stop()
     running.await_log("lost the connection")
     stopped.set()
-    time.sleep(1)
+    time.sleep(2.5)
     assert seen(site) == {"/first": 1}, "the guest sees no reply that is not stored"
     broker.start()
     assert [brief(step) for step in result(broker, job).data] == ["True", "True"]
@@ -340,10 +280,11 @@ def test_a_backlog_is_worked_off_within_max_runs(broker, worker, server):
 def test_a_record_whose_writer_died_counts_for_nothing(broker, worker, site):
     def tear(job, kind):
         async def write(client):
-            stream, subject = client.jetstream(), f"islet._log.{job}"
-            mark, after = {"version": 1, "attempts": 0}, 0
+            name, subject = ("INTAKE", "_intake.request") if kind == "job" else ("LOGS", "_log")
+            stream, subject = client.jetstream(), f"islet.{subject}.{job}"
+            mark, after = {"version": 2, "attempts": 0}, 0
             with contextlib.suppress(NotFoundError):
-                last = await stream.get_last_msg("ISLET_LOGS", subject)
+                last = await stream.get_last_msg(f"ISLET_{name}", subject)
                 mark, after = json.loads(last.headers["Islet-Record"]), last.seq
             mark |= {"kind": kind, "writer": "dead", "after": after, "record_after": after, "more": True}
             await stream.publish(subject, b'{"cut sho', headers={"Islet-Record": json.dumps(mark)})
@@ -363,7 +304,7 @@ def test_a_record_whose_writer_died_counts_for_nothing(broker, worker, site):
 
 
 def test_a_worker_that_runs_out_of_memory_does_not_fail_the_job(broker, worker):
-    flags = "--env", "DECLARED=" + "x" * 100_000
+    flags = "--env", "DECLARED=" + "x" * 100_000, "--max-attempts", 1
     small = worker(*flags, "--max-memory-total", "8MiB")
     job = submit(broker, [{"env": "${DECLARED}" * 100}])
     small.await_log("ran out of memory")

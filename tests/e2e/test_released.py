@@ -14,6 +14,7 @@ from friday_daemon import mcp_text, said
 from harness import BINARY, ROOT, Probe, islet, wait_until
 from mcp_servers import LIST, call, value
 from servers import Reply, chat, chat_calling, chat_stream
+from workers import with_text_replaced
 
 RELEASED = ROOT / "tests" / "released"
 RECORDINGS = ["rust", "rust-failed", "rust-stopped", "python", "typescript"]
@@ -210,7 +211,11 @@ def test_a_worker_finishes_the_other_jobs_and_repeats_nothing(
     release, probe, broker, serve, server, tmp_path
 ):
     then, tool_log = expected(release, "jobs"), mcp_servers.Log(tmp_path / "tools.log")
-    model = server(lambda request: chat(request.json["messages"][-1]["content"]))
+    model = server(
+        lambda it: (
+            chat_stream(["whole"]) if it.json.get("stream") else chat(it.json["messages"][-1]["content"])
+        )
+    )
     site = server(lambda request: Reply(request.body))
     tools = mcp_servers.config(tmp_path, test=mcp_servers.misbehaving("--log", tool_log.path))
     # The journal's own host is not granted, so a repeated HTTP call would show in the outcome as `denied`.
@@ -223,14 +228,56 @@ def test_a_worker_finishes_the_other_jobs_and_repeats_nothing(
     # The worker that resumes the job words these errors, so they were never stored.
     for lost in (it for step in then["half-run"]["data"] if isinstance(step, list) for it in step):
         lost.get("error", {})["message"] = ANY
+    # That release could only say that the stream broke off. Now it is asked for again.
+    then["half-run"]["data"][9][0] = {"ok": ANY, "pieces": ["whole"]}
+    for name, more in {"llmCalls": 1, "promptTokens": 3, "completionTokens": 2}.items():
+        then["half-run"]["usage"][name] += more
+    then["half-run"]["usage"]["estimatedTokens"] = ANY
+    # This depends on how many hash maps the guest has made on its way.
+    then["half-run"]["data"][12] = ANY
     assert jobs.result(broker, "half-run").json == then["half-run"]
     for job in ("finished", "failed"):
         assert jobs.result(broker, job).json == then[job]
     wait_until(lambda: jobs.tickets(broker) == 0, "the queue to empty")
     prompts = sorted(request.json["messages"][-1]["content"] for request in model.requests)
-    assert prompts == ["After", "In flight", "Queued"]
+    assert prompts == ["After", "In flight", "Queued", "Stall"]
     assert [request.path for request in site.requests] == ["/queued"]
     assert [sent["params"]["arguments"] for sent in tool_log.sent("tools/call")] == [{"n": 2}]
+
+
+def test_the_streams_are_migrated_in_place(release, probe, broker, serve, tmp_path):
+    other = tmp_path / "other.wasm"
+    other.write_bytes(with_text_replaced(probe.component, b"Makes the calls", b"Fakes the calls"))
+    worker = serve(other, "--nats", broker.url, "--durable")
+
+    expected = {"queued": "ok", "half-run": "waiting", "failed": "failed", "finished": "ok"}
+    wait_until(lambda: jobs.statuses(broker) == expected, "the jobs to be listed")
+    assert list(jobs.statuses(broker)) == list(expected)
+    streams = {
+        name: jobs.api(broker, f"STREAM.INFO.ISLET_{name}")["config"] for name in ("LOGS", "QUEUE", "INDEX")
+    }
+    assert [config["max_age"] for config in streams.values()] == [0] * 3
+    assert json.loads(streams["INDEX"]["description"])["retention"] == RETENTION[1]
+    islet("export", "finished", "-o", tmp_path / "finished.jsonl", "--nats", broker.url)
+    replayed = islet("run", probe.component, "--replay", tmp_path / "finished.jsonl", "--json")
+    assert replayed.json == jobs.result(broker, "finished").json
+
+    # The half-run job's component was never stored, so it takes a worker that has the file.
+    worker.drain()
+    serve(probe.component, "--nats", broker.url, "--durable")
+    assert jobs.result(broker, "half-run").status == 0
+
+
+def test_a_job_may_be_given_only_so_long_to_wait_for_its_component(probe, broker, serve, tmp_path):
+    (tmp_path / "other.wasm").write_bytes(
+        with_text_replaced(probe.component, b"Makes the calls", b"Fakes the calls")
+    )
+    serve(tmp_path / "other.wasm", "--nats", broker.url, "--durable", "--component-wait", "1s")
+    error = jobs.result(broker, "half-run").error
+    assert (
+        error["kind"] == "component"
+        and hashlib.sha256(probe.component.read_bytes()).hexdigest() in error["message"]
+    )
 
 
 def test_artifacts_read_back_and_their_folder_takes_more(release, probe, tmp_path):
@@ -242,6 +289,9 @@ def test_artifacts_read_back_and_their_folder_takes_more(release, probe, tmp_pat
 
     created, text, binary = map(value, probe.run([another, *reads], "--artifacts", folder).data)
 
+    session = tmp_path / "context.json"
+    session.write_text('{"session": {"workspace_id": "any"}}')
+    assert value(probe.call(reads[0], "--artifacts", folder, "--context", session)) == text
     assert text == {**then["text"], "contents": "\ufeff# Café\r\n🌍\n"}
     assert binary == {**then["binary"], "hint": ANY}
     # The tool gives no binary content, so users read it from the folder.

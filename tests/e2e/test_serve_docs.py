@@ -1,4 +1,4 @@
-"""The sessions in the pages on fleets and durable runs print what the pages show."""
+"""The sessions in the pages on fleets and durable jobs print what the pages show."""
 
 import re
 import shlex
@@ -16,7 +16,7 @@ def test_the_sessions(page, nats, serve, component, tmp_path):
     shutil.copy(component("examples/echo"), tmp_path / "echo.wasm")
     sessions = "".join(blocks(ROOT / "docs" / f"{page}.md", "console"))
     sessions = sessions.replace("8080", str(free_port()))
-    sessions = sessions.replace("nats://127.0.0.1:4222", nats(jetstream=True).url)
+    sessions = sessions.replace("nats://127.0.0.1:4222", nats().url)
     commands = [
         part.split("\n", 1)
         for part in re.split(r"^\$ ", sessions.replace("\\\n", ""), flags=re.MULTILINE)[1:]
@@ -28,5 +28,5 @@ def test_the_sessions(page, nats, serve, component, tmp_path):
         else:
             words = [BINARY if word == "islet" else word for word in shlex.split(command)]
             env = environment({"no_proxy": "127.0.0.1"})
-            printed = subprocess.check_output(words, env=env, text=True, timeout=60)
+            printed = subprocess.check_output(words, env=env, cwd=tmp_path, text=True, timeout=60)
         assert printed.strip() == shown.strip()

@@ -52,7 +52,9 @@ async def load(client: Client, url: str, steps: int, in_flight: int, jobs: int) 
 
     async def one() -> None:
         async with places:
-            if not await client.execute_workflow(Job.run, args=[url, steps], id=uuid.uuid4().hex, task_queue=QUEUE):
+            if not await client.execute_workflow(
+                Job.run, args=[url, steps], id=uuid.uuid4().hex, task_queue=QUEUE
+            ):
                 raise RuntimeError("a job read nothing")
 
     started = time.perf_counter()

@@ -93,7 +93,7 @@ impl Attempt<'_> {
                 return Box::pin(release(writer, worker.draining.is_cancelled())).await;
             }
         };
-        let stored = shared.store_outcome(&mut writer, &outcome, rest.lines, rest.length).await?;
+        let stored = shared.store_outcome(&mut writer, &outcome, rest.lines).await?;
         publish_events(&writer, worker, &rest.events).await;
         Ok(shared.publish_end(stored).await?)
     }

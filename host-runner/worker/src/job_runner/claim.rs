@@ -22,7 +22,7 @@ use crate::wire;
 /// Jobs that have lost this many workers run one at a time, so that the one at fault takes no others with it.
 const QUARANTINE_AFTER: u32 = 3;
 
-/// `is_first` says that the ticket has not been delivered before. Its job most likely has no log yet, so the claim
+/// `is_first` says that the ticket is new. Its job most likely has no log yet, so the claim
 /// is tried without reading one.
 pub async fn process(
     runner: &AgentRunner,
@@ -33,11 +33,13 @@ pub async fn process(
     let (log, mut permit) = (Log::of(&runner.shared.store, job), Some(permit));
     if is_first {
         match decide(runner, &log, None, &mut permit).await {
-            Err(WriteError::Fenced) | Ok(TicketAction::NoSuchJob) if permit.is_some() => {}
+            // Nothing ran. The log may know better than the intake, where any caller can write.
+            Err(WriteError::Fenced) | Ok(TicketAction::NoSuchJob | TicketAction::Finished)
+                if permit.is_some() => {}
             action => return action,
         }
     }
-    Box::pin(async { decide(runner, &log, log.last().await?, &mut permit).await }).await
+    Box::pin(async { decide(runner, &log, log.last_for_certain().await?, &mut permit).await }).await
 }
 
 async fn decide(
@@ -101,7 +103,7 @@ async fn decide(
         Err(damage) => return fail(runner, writer, damage).await,
     };
     if last.is_none() && take_out_secrets(&agent, &mut request) {
-        Box::pin(replace_request(&mut stored, &request)).await?;
+        Box::pin(replace_request(log, &mut stored, &request)).await?;
         stored.describe(&mut writer.state);
     }
     Attempt { runner, agent, writer, request }.claim_and_run(last.as_ref(), permit).await
@@ -111,7 +113,7 @@ async fn decide(
 pub async fn index_if_missing(store: &Store, job: &JobId) -> Result<(), Failure> {
     let Some(snapshot) = Snapshot::take(store, job).await? else { return Ok(()) };
     match snapshot.stored_outcome() {
-        Some(outcome) => Ended::new(snapshot.summary.clone(), outcome, 0).write_if_missing(store).await,
+        Some(outcome) => Ended::new(snapshot.summary.clone(), outcome).write_if_missing(store).await,
         None => Ok(()),
     }
 }
@@ -126,7 +128,11 @@ fn take_out_secrets(agent: &Agent, request: &mut RunRequest) -> bool {
     cleaned.flatten().is_some() | agent.scrub_request(request).unwrap_or(false)
 }
 
-async fn replace_request(stored: &mut StoredRequest, request: &RunRequest) -> Result<(), WriteError> {
+async fn replace_request(log: &Log, stored: &mut StoredRequest, request: &RunRequest) -> Result<(), WriteError> {
+    // A job that has begun needs the very request that its log names.
+    if log.last_for_certain().await?.is_some() {
+        return Err(WriteError::Fenced);
+    }
     let body = wire::encode_request(&Job { agent: stored.agent.clone(), request: request.clone() })?;
     let replaced = stored.last.sequence;
     stored.last = submit::write(&stored.chain, Some(&stored.last), &stored.agent, body).await?;

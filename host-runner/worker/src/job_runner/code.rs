@@ -108,7 +108,7 @@ impl<'a> StoredCode<'a> {
     pub async fn remove(&self) -> Result<(), Failure> {
         for subject in [self.subject(MARKER), self.subject("*")] {
             let last = self.store.last(CODE, &subject).await?;
-            self.store.purge(CODE, &subject, last.map_or(0, |last| last.sequence)).await?;
+            self.store.remove_up_to(CODE, &subject, last.map_or(0, |last| last.sequence)).await?;
         }
         Ok(())
     }

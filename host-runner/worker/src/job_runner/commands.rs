@@ -15,9 +15,10 @@ use crate::jobs::{JobId, JobStatus};
 
 pub async fn process(runner: &JobRunner, job: &JobId) -> Result<TicketAction, WriteError> {
     let store = &runner.store;
-    let Some(Snapshot { log, last, summary }) = Snapshot::take(store, job).await? else {
+    let Some(Snapshot { log, summary, .. }) = Snapshot::take(store, job).await? else {
         return Ok(TicketAction::NoSuchJob);
     };
+    let last = log.last_for_certain().await?;
     let Some((command, _)) = Command::last(store, job).await? else { return Ok(TicketAction::Finished) };
     let mut writer = log.writer_after(last.as_ref(), runner.holders.new_writer());
     if let Some(request) = StoredRequest::find(store, job, last.as_ref()).await? {

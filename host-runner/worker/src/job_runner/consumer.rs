@@ -1,7 +1,7 @@
 //! Taking tickets from the work queue while there is room, and holding each while its job runs.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use async_nats::jetstream::consumer::{AckPolicy, PullConsumer, pull};
 use async_nats::jetstream::{AckKind, Message};
@@ -185,7 +185,9 @@ async fn hold(
             let _ = ticket.ack_with(AckKind::Progress).await;
         }
     };
-    let is_first = ticket.info().is_ok_and(|info| info.delivered == 1);
+    // A broker can miscount deliveries. For so short a time it also refuses a second first claim, by its id.
+    let is_new = |published: SystemTime| published.elapsed().unwrap_or_default() < Duration::from_secs(1);
+    let is_first = ticket.info().is_ok_and(|info| info.delivered == 1 && is_new(info.published.into()));
     let parent = TraceParent::from_nats(ticket.headers.as_ref());
     let answer = async {
         match parent.adopt(process(&job, is_first)).await {

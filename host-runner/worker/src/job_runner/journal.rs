@@ -34,7 +34,7 @@ pub struct Batch {
     pub lines: Vec<u8>,
     pub events: Vec<Event>,
     /// The journal's length, with `lines`.
-    pub length: usize,
+    length: usize,
     usage: Option<Usage>,
     /// Whether to write even if there are no lines.
     must_verify_claim: bool,

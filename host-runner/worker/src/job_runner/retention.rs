@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_nats::jetstream::message::StreamMessage;
+use futures::{TryStreamExt, stream};
 use islet_host::Failure;
 
 use super::code::{LEASE, StoredCode};
@@ -20,6 +21,8 @@ use crate::jobs::summary::Snapshot;
 use crate::jobs::{JobId, StreamOptions};
 
 const LONGEST_INTERVAL: Duration = Duration::from_mins(1);
+/// So that removal keeps up with workers that run many jobs at once.
+const JOBS_AT_ONCE: usize = 32;
 /// A request that is this old and has no ticket is not about to get one.
 const ABANDONED_AFTER: Duration = Duration::from_hours(1);
 
@@ -51,21 +54,21 @@ pub async fn keep_up(runner: Arc<JobRunner>) {
 }
 
 async fn remove_ended_jobs(store: &Store, retention: Duration) -> Result<(), Failure> {
-    let (filter, mut after) = (subject::ended("*", "*", "*"), 0);
-    while let Some(entry) = store.next(INDEX, &filter, after + 1).await? {
-        after = entry.sequence;
-        let ended = Ended::read(&entry);
-        if age(ended.as_ref().and_then(|it| it.summary.ended_at).unwrap_or_else(|| stored_at(&entry)))
-            < retention
-        {
-            break;
-        }
+    let expired = stream::try_unfold(0, |after| async move {
+        let entry = store.next(INDEX, &subject::ended("*", "*", "*"), after + 1).await?;
+        Ok(entry.and_then(|entry| {
+            let ended = Ended::read(&entry);
+            let at = ended.as_ref().and_then(|it| it.summary.ended_at).unwrap_or_else(|| stored_at(&entry));
+            (age(at) >= retention).then_some(((ended, entry.sequence), entry.sequence))
+        }))
+    });
+    let remove = |(ended, sequence): (Option<Ended>, u64)| async move {
         if let Some(ended) = ended {
             remove_job(store, &ended).await?;
         }
-        store.delete(INDEX, entry.sequence, false).await?;
-    }
-    Ok(())
+        store.delete(INDEX, sequence, false).await
+    };
+    expired.try_for_each_concurrent(JOBS_AT_ONCE, remove).await
 }
 
 /// The request goes first and the outcome last: a request with no log would be run again.
@@ -76,9 +79,9 @@ async fn remove_job(store: &Store, ended: &Ended) -> Result<(), Failure> {
     let Some(outcome) = snapshot.stored_outcome().filter(|last| last.sequence == ended.outcome) else {
         return Ok(());
     };
-    store.purge(INTAKE, &subject::request(job), outcome.header.state.request.unwrap_or(0)).await?;
-    store.purge(INTAKE, &subject::command(job), command.map_or(0, |command| command.sequence)).await?;
-    store.purge(LOGS, &subject::log(job), outcome.sequence).await.map(drop)
+    store.remove_up_to(INTAKE, &subject::request(job), outcome.header.state.request.unwrap_or(0)).await?;
+    store.remove_up_to(INTAKE, &subject::command(job), command.map_or(0, |command| command.sequence)).await?;
+    store.remove_up_to(LOGS, &subject::log(job), outcome.sequence).await.map(drop)
 }
 
 /// A caller that dies between its request and its ticket leaves these. Its job was never accepted.
@@ -132,7 +135,7 @@ async fn has_unfinished_jobs(store: &Store, code: &StoredCode<'_>) -> Result<boo
     while let Some(ticket) = store.next(QUEUE, &filter, after + 1).await? {
         after = ticket.sequence;
         let Some(job) = JobId::in_subject(&ticket.subject) else { continue };
-        let last = Log::of(store, &job).last().await?;
+        let last = Log::of(store, &job).last_for_certain().await?;
         if last.is_some_and(|last| last.header.state.component.as_deref() == Some(code.digest)) {
             return Ok(true);
         }

@@ -10,6 +10,7 @@ use super::retention::remove_unused_components;
 use super::runner::JobRunner;
 use crate::broker::cannot_subscribe;
 use crate::jobs::index::Ended;
+use crate::jobs::request::StoredRequest;
 use crate::jobs::store::Store;
 use crate::jobs::subject::{self, INDEX, LOGS};
 use crate::jobs::summary::Snapshot;
@@ -19,8 +20,8 @@ use crate::wire;
 const BYTES_AT_ONCE: usize = 1 << 20;
 /// Whoever asked waits for a few seconds, and asks again if it was not enough.
 const TIME_AT_ONCE: Duration = Duration::from_secs(1);
-/// About what the claim of a job takes, where the size of its journal is not known.
-const LEAST_BYTES: usize = 512;
+/// A smaller request is kept, so that its job can still be submitted again.
+const LARGE_REQUEST_BYTES: usize = 2048;
 
 pub async fn answer_requests(runner: &Arc<JobRunner>) -> Result<(), Failure> {
     let (runner, client) = (runner.clone(), runner.store.client.clone());
@@ -43,7 +44,7 @@ pub async fn answer_requests(runner: &Arc<JobRunner>) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Drops the journals of the jobs that ended longest ago, and says whether it is worth trying to write again.
+/// Drops the journals and large requests of the jobs that ended longest ago, and says whether it is worth trying to write again.
 async fn make_room(store: &Store, seen: &mut u64) -> Result<bool, Failure> {
     let (filter, started, mut freed) = (subject::ended("*", "*", "*"), Instant::now(), 0);
     while let Some(entry) = store.next(INDEX, &filter, *seen + 1).await? {
@@ -61,6 +62,12 @@ async fn make_room(store: &Store, seen: &mut u64) -> Result<bool, Failure> {
 async fn drop_journal(store: &Store, ended: &Ended) -> Result<usize, Failure> {
     let Some(snapshot) = Snapshot::take(store, &ended.summary.job).await? else { return Ok(0) };
     let Some(outcome) = snapshot.stored_outcome() else { return Ok(0) };
-    let purged = store.purge(LOGS, &snapshot.log.subject, outcome.header.record_after).await?;
-    Ok(if purged > 0 { ended.journal_bytes.max(LEAST_BYTES) } else { 0 })
+    let request = StoredRequest::find(store, &ended.summary.job, Some(outcome)).await?;
+    let mut freed = store.remove_up_to(LOGS, &snapshot.log.subject, outcome.header.record_after).await?;
+    if let Some(StoredRequest { chain, last, .. }) = request.filter(StoredRequest::is_in_intake)
+        && (last.payload.len() > LARGE_REQUEST_BYTES || last.header.after != last.header.record_after)
+    {
+        freed += store.remove_up_to(chain.stream, &chain.subject, last.sequence).await?;
+    }
+    Ok(freed)
 }

@@ -66,14 +66,13 @@ impl JobRunner {
         }
     }
 
-    /// Stores the outcome, after the last `lines` of a journal of `journal_bytes`. It gives the job's index entry,
+    /// Stores the outcome, after the last `lines` of the journal. It gives the job's index entry,
     /// and the outcome as it was stored.
     pub async fn store_outcome(
         &self,
         writer: &mut Writer,
         outcome: &Outcome,
         mut lines: Vec<u8>,
-        journal_bytes: usize,
     ) -> Result<(Ended, Bytes), WriteError> {
         writer.state.usage = Some(outcome.usage);
         writer.state.failure = outcome.result.as_ref().err().map(|failure| failure.kind);
@@ -83,7 +82,7 @@ impl JobRunner {
         let payload = self.worker.counted_buffer(lines);
         let last = writer.append_after_lines(RecordKind::Outcome, payload.clone(), start).await?;
         let summary = JobSummary::of_ended(&writer.log.job, &writer.state, last.stored_at);
-        Ok((Ended::new(summary, &last, journal_bytes), payload.slice(start..)))
+        Ok((Ended::new(summary, &last), payload.slice(start..)))
     }
 
     /// Tells the log, the job's watchers and the index that it has ended.
@@ -105,7 +104,7 @@ impl JobRunner {
     /// Ends a job that is not running.
     pub async fn end(&self, mut writer: Writer, failure: Failure) -> Result<TicketAction, WriteError> {
         let outcome = Outcome { result: Err(failure), usage: writer.state.usage.unwrap_or_default() };
-        let stored = self.store_outcome(&mut writer, &outcome, Vec::new(), 0).await?;
+        let stored = self.store_outcome(&mut writer, &outcome, Vec::new()).await?;
         Ok(self.publish_end(stored).await?)
     }
 }

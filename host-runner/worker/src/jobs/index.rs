@@ -19,14 +19,12 @@ pub struct Ended {
     version: u32,
     /// The sequence number of the outcome's last part.
     pub outcome: u64,
-    /// About how much removing the journal frees.
-    pub journal_bytes: usize,
     pub summary: JobSummary,
 }
 
 impl Ended {
-    pub fn new(summary: JobSummary, outcome: &Part, journal_bytes: usize) -> Self {
-        Self { version: FORMAT_VERSION, outcome: outcome.sequence, journal_bytes, summary }
+    pub fn new(summary: JobSummary, outcome: &Part) -> Self {
+        Self { version: FORMAT_VERSION, outcome: outcome.sequence, summary }
     }
 
     pub fn read(message: &StreamMessage) -> Option<Self> {

@@ -70,12 +70,26 @@ impl Log {
 
     pub async fn last(&self) -> Result<Option<Part>, Failure> {
         let Some(message) = self.store.last(self.stream, &self.subject).await? else { return Ok(None) };
-        let mut last = self.part(message)?;
-        if last.is_none() {
-            // It is a stray message, and JetStream reads only forward.
-            while let Some(part) = self.first_after(last.as_ref().map_or(0, |last| last.sequence)).await? {
-                last = Some(part);
-            }
+        match self.part(message)? {
+            // It is a stray message.
+            None => self.last_by_reading_forward().await,
+            last => Ok(last),
+        }
+    }
+
+    /// For whoever acts on there being none. When an account is full, nats-server 2.9 stores a message and then takes
+    /// it out, after which it finds no last message on that subject until the next write.
+    pub async fn last_for_certain(&self) -> Result<Option<Part>, Failure> {
+        match self.last().await? {
+            None => self.last_by_reading_forward().await,
+            last => Ok(last),
+        }
+    }
+
+    async fn last_by_reading_forward(&self) -> Result<Option<Part>, Failure> {
+        let mut last: Option<Part> = None;
+        while let Some(part) = self.first_after(last.as_ref().map_or(0, |last| last.sequence)).await? {
+            last = Some(part);
         }
         Ok(last)
     }
@@ -206,10 +220,13 @@ impl Writer {
     /// Gives the message's sequence number, or `None` if another writer came first.
     async fn put(&self, header: &str, payload: &Bytes) -> Result<Option<u64>, BrokerError> {
         let (Log { store, job, stream, subject }, mut expected) = (&self.log, self.after);
+        // See `Log::last_for_certain`. Of the writers that then expect no message, still only one succeeds.
+        let mut has_lost_last = false;
         loop {
             let mut headers = HeaderMap::new();
             headers.insert(RECORD_HEADER, header);
-            headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, expected.to_string());
+            let known_last = if has_lost_last { 0 } else { expected };
+            headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, known_last.to_string());
             // Some releases of the broker let two racing writes both pass the check above. They share this id.
             // A full broker may remember the id of a message that it did not keep.
             headers.insert(
@@ -228,11 +245,17 @@ impl Writer {
             let Some(next) =
                 store.get(stream, Lookup::Next { seq: expected + 1, next_by_subj: subject }).await?
             else {
-                let is_gone = expected > 0
-                    && store.get(stream, Lookup::Last { last_by_subj: subject }).await?.is_none();
-                return if is_gone { Ok(None) } else { Err(BrokerError::behind()) };
+                let last = Lookup::Last { last_by_subj: subject };
+                if known_last == 0 || store.get(stream, last).await?.is_some() {
+                    return Err(BrokerError::behind());
+                }
+                has_lost_last = store.get(stream, Lookup::At { seq: expected }).await?.is_some();
+                if has_lost_last {
+                    continue;
+                }
+                return Ok(None);
             };
-            expected = next.sequence;
+            (expected, has_lost_last) = (next.sequence, false);
             match Part::read(next) {
                 Ok(None) => {}
                 part => {

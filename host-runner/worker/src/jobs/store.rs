@@ -22,6 +22,8 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 /// Longer than a cluster takes to choose a leader.
 const RETRY_TIMEOUT: Duration = Duration::from_secs(30);
 const ROOM_FOR_HEADERS: usize = 1280;
+/// About what a stored message takes besides its payload.
+const MESSAGE_OVERHEAD: usize = 512;
 /// Larger messages would hold up the broker's other clients.
 const MAX_PART_BYTES: usize = 512 << 10;
 
@@ -196,18 +198,21 @@ impl Store {
         self.retry(what, || self.publish(subject.to_owned(), HeaderMap::new(), body.clone())).await.map(drop)
     }
 
-    /// Removes the messages on `subject`, up to and with `last`, and says how many there were.
-    pub async fn purge(&self, stream: &str, subject: &str, last: u64) -> Result<u64, Failure> {
-        #[derive(Deserialize)]
-        struct Answer {
-            purged: u64,
+    /// Removes the messages on `subject`, oldest first, up to and with `last`, and says how many bytes they held.
+    ///
+    /// It does not purge. After a purge by subject, nats-server 2.9 still counts the bytes toward its limits, and a
+    /// node of a cluster that restarts replays it as a purge of the whole stream.
+    pub async fn remove_up_to(&self, stream: &str, subject: &str, last: u64) -> Result<usize, Failure> {
+        let next = async |after: u64| match after < last {
+            true => Ok(self.next(stream, subject, after + 1).await?.filter(|it| it.sequence <= last)),
+            false => Ok(None),
+        };
+        let (mut message, mut bytes) = (next(0).await?, 0);
+        while let Some(StreamMessage { sequence, payload, .. }) = message {
+            ((), message) = tokio::try_join!(self.delete(stream, sequence, false), next(sequence))?;
+            bytes += payload.len() + MESSAGE_OVERHEAD;
         }
-        if last == 0 {
-            return Ok(0);
-        }
-        let body = json!({ "filter": subject, "seq": last + 1 });
-        let purge = || self.api(format!("STREAM.PURGE.{stream}"), &body);
-        self.retry("remove a job", purge).await.map(|Answer { purged }| purged)
+        Ok(bytes)
     }
 
     /// With `erase`, the broker writes over the message on its disk.
