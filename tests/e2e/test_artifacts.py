@@ -121,7 +121,7 @@ def test_no_name_or_id_leads_outside_the_folder(run, folder, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("change", "fault"), [({"version": 2}, "format version 2"), ({"extension": "txt/../../x"}, "extension")]
+    ("change", "fault"), [({"version": 3}, "format version 3"), ({"extension": "txt/../../x"}, "extension")]
 )
 def test_a_record_that_cannot_be_trusted_is_refused(run, folder, change, fault):
     artifact_id = value(run(create())[0])["id"]

@@ -1,6 +1,7 @@
 """`islet call`."""
 
 import json
+import re
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +20,12 @@ def test_output_is_as_for_run(nats, serve, probe, server, tmp_path):
         for flags in [], ["--json"]:
             args = json.dumps(steps), "--context", tmp_path / "context.json", *flags
             called = islet("call", "probe", *args, env={"NATS_URL": broker.url})
-            assert called == islet("run", probe.component, *args, env=env)
+            ran = islet("run", probe.component, *args, env=env)
+            # A worker's failure also names its run.
+            named = r'run: \w{16}\n|,"run":"\w{16}"'
+            assert bool(re.search(named, called.stdout + called.stderr)) == bool(ran.status)
+            shown = [re.sub(named, "", text) for text in (called.stdout, called.stderr)]
+            assert [called.status, *shown] == [ran.status, ran.stdout, ran.stderr]
 
 
 def test_events_are_shown_while_the_run_goes_on(nats, serve, probe):
@@ -29,7 +35,7 @@ def test_events_are_shown_while_the_run_goes_on(nats, serve, probe):
     with spawn("call", "probe", steps, "--nats", broker.url, stderr=subprocess.PIPE) as caller:
         assert b"begun" in caller.stderr.readline()
         caller.terminate()
-        assert b"the outcome is unknown" in caller.stderr.read()
+        assert b"the caller cancelled the run" in caller.stderr.read()
     assert caller.returncode == 3
 
 

@@ -85,18 +85,17 @@ def eventually(ask, what):
 def fill_the_logs(broker):
     async def write(client):
         while True:
-            for size in 100_000, 2000, 100:
-                while "error" not in json.loads(
-                    (await client.request("islet._log.ballast", b"x" * size, 10)).data
-                ):
-                    pass
+            while (await client.jetstream().stream_info("ISLET_LOGS")).state.bytes < 6 << 20:
+                await client.request("islet._log.ballast", b"x" * 100_000, 10)
             if (await client.request("islet._room", b"", 10)).data == b"0":
                 return True
 
     return broker.session(write)
 
 
-def test_every_job_has_one_outcome_and_no_call_is_wrongly_repeated(nats, serve, probe, server, tmp_path):
+def test_every_job_has_one_outcome_and_no_call_is_wrongly_repeated(
+    nats, serve, probe, echo, server, tmp_path
+):
     is_full = threading.Event()
 
     def hold_the_last_jobs(request):
@@ -131,6 +130,12 @@ def test_every_job_has_one_outcome_and_no_call_is_wrongly_repeated(nats, serve, 
         wanted = len(made()) + more
         return wait_until(lambda: made()[wanted - 1 :], f"calls by {worker.key}", 120)[-1]
 
+    def await_new_job(worker):
+        def first_callers():
+            return {job: key for job, _, key in map(call_of, services.requests[::-1])}.values()
+
+        wait_until(lambda: worker.key in first_callers(), f"a job to begin on {worker.key}", 120)
+
     def queue(job):
         return submit(cluster, steps_of(job, services.url), "--job-id", job, "--max-store", "12MiB")
 
@@ -152,6 +157,7 @@ def test_every_job_has_one_outcome_and_no_call_is_wrongly_repeated(nats, serve, 
     await_calls(paused, 10)
     paused.process.send_signal(signal.SIGSTOP)
     for turn, version in enumerate([0, 0, 1, 1, 2, 2]):
+        await_new_job(mortal[turn % 2])
         await_calls(mortal[turn % 2], 5, "stream")
         mortal[turn % 2].kill() if turn in (0, 1, 5) else mortal[turn % 2].drain()
         mortal[turn % 2] = start_worker(version)
@@ -164,8 +170,7 @@ def test_every_job_has_one_outcome_and_no_call_is_wrongly_repeated(nats, serve, 
     is_full.set()
     time.sleep(2)
     assert any("store is full" in worker.log for worker in mortal) and tickets(brokers[0]) > 20
-    size = {**api(brokers[0], "STREAM.INFO.ISLET_LOGS")["config"], "max_bytes": 12 << 20}
-    eventually(lambda: api(brokers[0], "STREAM.UPDATE.ISLET_LOGS", size), "room")
+    serve(echo, "--nats", cluster.url, "--durable", "--max-store", "40MiB")
     # A node that restarts goes through the removals again.
     brokers[1].restart()
 

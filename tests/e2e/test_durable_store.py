@@ -115,6 +115,18 @@ def test_a_job_whose_worker_dies_at_a_full_account_does_not_start_again(nats, se
     assert seen(site) == {"/pay": 1, "/large": 2}
 
 
+def test_writers_stop_short_of_a_streams_own_limit(broker):
+    """At the very limit, the broker would drop the oldest request."""
+    first = submit(broker, [])
+    api(broker, "STREAM.UPDATE.ISLET_INTAKE", {**config(broker, "INTAKE"), "max_bytes": 50_000})
+    for size in 10_000, 1000, 1:
+        while not (done := call(broker, "probe", "x" * size, "--durable", "--detach")).status:
+            pass
+        assert done.error["kind"] == "busy"
+    assert 44_000 < api(broker, "STREAM.INFO.ISLET_INTAKE")["state"]["bytes"] <= 45_000
+    assert statuses(broker)[first] == "queued"
+
+
 def test_a_smaller_store_never_drops_what_is_in_it(broker, worker, probe):
     job = submit(broker, "x" * 500_000)
     refused = islet(

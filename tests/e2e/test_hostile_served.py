@@ -78,8 +78,11 @@ def test_extras_count_toward_the_workers_memory(start):
     worker = start("--max-memory-total=50MiB")
     holding = worker.start_run("hostile", "extras-and-wait 28")
     wait_until(lambda: worker.metric("memory_bytes") > 28 * MIB, "the extras to be counted")
+    waiting = worker.start_run("hostile", "extras-and-wait 28")
+    wait_until(lambda: worker.metric("memory_bytes") > 56 * MIB, "the second run to pass the limit and wait")
     assert "--max-memory-total" in worker.run("hostile", "extras-and-wait 28").json["error"]["message"]
     holding.close()
+    waiting.close()
     assert_nothing_is_held(worker)
 
 
@@ -91,10 +94,11 @@ def test_a_run_that_has_begun_is_never_called_busy(start):
 
 def test_guests_with_many_memories_fill_the_pool_only_while_they_run(serve, tmp_path):
     greedy = hostile_wat.write(tmp_path, "greedy", module="(memory 0)" * 3, execute=hostile_wat.SLEEP)
-    worker = serve(greedy, hostile_wat.write(tmp_path, "neighbour"), "--http=0", "--max-runs=4")
-    holding = [worker.start_run("greedy", "") for _ in range(3)]
-    wait_until(lambda: worker.metric("memory_bytes") >= 3 * MIB, "the runs to start")
+    worker = serve(greedy, hostile_wat.write(tmp_path, "neighbour"), "--http=0", "--max-runs=6")
+    holding = [worker.start_run("greedy", "")]
+    wait_until(lambda: worker.metric("memory_bytes") >= MIB, "the run to start")
     assert worker.run("greedy", "").kind == "busy"
+    assert is_well(worker)
     for run in holding:
         run.close()
     assert_nothing_is_held(worker)

@@ -43,10 +43,11 @@ def test_a_caller_cannot_widen_grants_or_limits(serve, probe, server):
     )
     wider = {"allow": {"http": [site.host]}, "limits": {"max-llm-calls": 9}}
     env = {"DECLARED": "theirs", "OTHER": "x", "OPENAI_BASE_URL": site.url}
-    context = {**wider, "config": wider, "env": env, "llm_config": {"base_url": site.url}}
+    assert worker.run("probe", [], **wider).status == worker.run("probe", [], context=wider).status == 400
+    context = {"config": wider, "env": env, "llm_config": {"base_url": site.url}}
     ask = {"llm": {"prompt": "a"}}
     steps = [{"env": "DECLARED"}, {"env": "OTHER"}, ask, ask, {"http": {"url": site.url}}]
-    declared, other, first, *refused = worker.run("probe", steps, context=context, **wider).json["data"]
+    declared, other, first, *refused = worker.run("probe", steps, context=context).json["data"]
     assert (declared, other, first["ok"]["text"]) == ("ours", None, "hi")
     assert [step["error"]["kind"] for step in refused] == ["over-budget", "denied"]
     assert not site.requests

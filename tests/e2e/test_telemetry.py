@@ -82,8 +82,10 @@ def test_a_workers_plain_log_names_the_agent(probe, serve):
 
 
 def test_metrics_parse_and_count_every_front(probe, serve, server, nats):
-    broker, model = nats(), server(chat("hello"))
-    worker = serve(probe.component, "--http", 0, "--nats", broker.url, *MODEL, env=model.as_openai)
+    broker, model = nats(jetstream=True), server(chat("hello"))
+    worker = serve(
+        probe.component, "--http", 0, "--nats", broker.url, "--durable", *MODEL, env=model.as_openai
+    )
     worker.run("probe", [ASK])
     worker.run("probe", [ASK], {"Accept": "text/event-stream"})
     call(broker, "probe", [ASK])

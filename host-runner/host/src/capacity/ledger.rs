@@ -8,10 +8,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::pool::Pool;
+use super::pool::{NO_AGENT, Pool};
 use crate::{Failure, FailureKind, RunControl};
-
-pub(super) const NO_AGENT: usize = 0;
 
 /// Long enough for a run that was just stopped to have let go of its memory.
 const DEADLOCK_CHECK_INTERVAL: Duration = Duration::from_millis(50);

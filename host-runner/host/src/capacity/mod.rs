@@ -14,7 +14,8 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 pub(crate) use self::account::{Account, Charge, Full, Gauge, Taken};
-use self::ledger::{Ledger, NO_AGENT};
+use self::ledger::Ledger;
+use self::pool::NO_AGENT;
 use self::turns::Turns;
 use crate::Failure;
 use crate::config::Size;

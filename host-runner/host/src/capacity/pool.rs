@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::ledger::NO_AGENT;
-
+pub(super) const NO_AGENT: usize = 0;
 /// The reserves together are this fraction of the limit.
 const RESERVED_FRACTION: u64 = 4;
 

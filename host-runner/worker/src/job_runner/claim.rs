@@ -128,7 +128,11 @@ fn take_out_secrets(agent: &Agent, request: &mut RunRequest) -> bool {
     cleaned.flatten().is_some() | agent.scrub_request(request).unwrap_or(false)
 }
 
-async fn replace_request(log: &Log, stored: &mut StoredRequest, request: &RunRequest) -> Result<(), WriteError> {
+async fn replace_request(
+    log: &Log,
+    stored: &mut StoredRequest,
+    request: &RunRequest,
+) -> Result<(), WriteError> {
     // A job that has begun needs the very request that its log names.
     if log.last_for_certain().await?.is_some() {
         return Err(WriteError::Fenced);

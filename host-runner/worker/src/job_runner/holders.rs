@@ -9,8 +9,8 @@ use async_nats::{Client, Request};
 use futures::StreamExt;
 use islet_host::{Failure, RunControl};
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 
-use super::runner::JobRunner;
 use crate::broker::cannot_subscribe;
 use crate::jobs::{command, subject};
 use crate::wire;
@@ -90,13 +90,15 @@ pub async fn ask(client: &Client, verb: &str, writer: &str) -> bool {
     client.send_request(subject::alive(worker), question).await.is_ok_and(|answer| *answer.payload == *b"1")
 }
 
-pub async fn answer_questions(runner: &Arc<JobRunner>) -> Result<(), Failure> {
-    let (runner, client) = (runner.clone(), runner.store.client.clone());
-    let mut questions =
-        client.subscribe(subject::alive(&runner.holders.worker)).await.map_err(cannot_subscribe)?;
-    tokio::spawn(runner.worker.stopping.child_token().run_until_cancelled_owned(async move {
+pub async fn answer_questions(
+    holders: Arc<Holders>,
+    client: Client,
+    stopping: CancellationToken,
+) -> Result<(), Failure> {
+    let mut questions = client.subscribe(subject::alive(&holders.worker)).await.map_err(cannot_subscribe)?;
+    tokio::spawn(stopping.run_until_cancelled_owned(async move {
         while let Some(question) = questions.next().await {
-            let is_held = runner.holders.answer(&String::from_utf8_lossy(&question.payload));
+            let is_held = holders.answer(&String::from_utf8_lossy(&question.payload));
             wire::answer_yes_or_no(&client, question, is_held).await;
         }
     }));

@@ -34,7 +34,8 @@ impl Worker {
         jobs.store.set_up_streams(&options.streams).await?;
         let runner = Arc::new(JobRunner::new(worker.clone(), jobs.store.clone(), options));
 
-        holders::answer_questions(&runner).await?;
+        holders::answer_questions(runner.holders.clone(), client.clone(), worker.stopping.child_token())
+            .await?;
         room::answer_requests(&runner).await?;
         round_trip(client).await;
         consumer::take_commands(&runner).await?;

@@ -26,7 +26,7 @@ pub struct JobRunner {
     /// It gives up, for work that can be left for later.
     pub impatient_store: Store,
     pub options: JobOptions,
-    pub holders: Holders,
+    pub holders: Arc<Holders>,
     /// One place, for jobs that have lost several workers.
     pub quarantine: Semaphore,
     pub room_for_a_run: Notify,
@@ -60,7 +60,7 @@ impl JobRunner {
             store: store.clone().retrying_forever(),
             impatient_store: store,
             options,
-            holders: Holders::default(),
+            holders: Arc::default(),
             quarantine: Semaphore::new(1),
             room_for_a_run: Notify::new(),
         }

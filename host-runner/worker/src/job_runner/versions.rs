@@ -9,12 +9,13 @@ use islet_host::{Agent, Failure};
 use parking_lot::Mutex;
 
 use super::code::{LEASE, StoredCode};
-use super::runner::LONG_DELAY;
 use crate::jobs::store::Store;
 use crate::worker::ServedAgent;
 
 /// How long an earlier version stays loaded after its last job began.
 const IDLE_TIMEOUT: Duration = Duration::from_mins(1);
+/// How long a failure to fetch a version stands.
+const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Versions {
     store: Store,
@@ -59,7 +60,7 @@ impl Versions {
         {
             return Ok(agent.clone());
         }
-        let prepared = match version.failed.as_ref().filter(|(at, _)| at.elapsed() < LONG_DELAY / 2) {
+        let prepared = match version.failed.as_ref().filter(|(at, _)| at.elapsed() < RETRY_INTERVAL / 2) {
             Some((_, failure)) => Err(failure.clone()),
             None => {
                 let prepared = Box::pin(self.prepare(&mut version, &current, loaded.clone(), digest)).await;

@@ -9,6 +9,7 @@
 
 mod client;
 pub(crate) mod command;
+mod gauge;
 mod id;
 pub(crate) mod index;
 mod list;

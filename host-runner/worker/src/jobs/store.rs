@@ -1,5 +1,6 @@
 //! Requests to JetStream, and riding out a broker that is restarting, choosing a leader or full.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_nats::jetstream::context::ContextBuilder;
@@ -14,7 +15,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::subject;
+use super::gauge::Gauge;
+use super::subject::{self, STREAMS};
 use crate::backoff::Backoff;
 
 /// A request that a change of leader swallowed gets no answer.
@@ -32,6 +34,7 @@ pub struct Store {
     pub client: Client,
     pub jetstream: jetstream::Context,
     retry_timeout: Duration,
+    gauges: Arc<[Gauge; STREAMS.len()]>,
 }
 
 #[derive(Debug)]
@@ -40,6 +43,18 @@ pub enum BrokerError {
     /// No stream takes the subject, or it has no leader.
     NoStream,
     Unanswered(String),
+    Full,
+}
+
+/// What a stream's description may say, besides the settings in that of the index.
+#[derive(Deserialize)]
+struct Description {
+    size: Option<u64>,
+}
+
+/// The stream's part of `--max-store`.
+pub fn described_size(description: Option<&Value>) -> Option<u64> {
+    serde_json::from_str::<Description>(description?.as_str()?).ok()?.size
 }
 
 impl BrokerError {
@@ -52,7 +67,8 @@ impl BrokerError {
     }
 
     pub fn is_full(&self) -> bool {
-        self.is(ErrorCode::ACCOUNT_RESOURCES_EXCEEDED)
+        matches!(self, Self::Full)
+            || self.is(ErrorCode::ACCOUNT_RESOURCES_EXCEEDED)
             || self.is(ErrorCode::INSUFFICIENT_RESOURCES)
             || (self.is(ErrorCode::STREAM_STORE_FAILED) && self.to_string().contains("maximum"))
     }
@@ -63,6 +79,7 @@ impl std::fmt::Display for BrokerError {
         match self {
             Self::Refused(error) => error.fmt(f),
             Self::NoStream => f.write_str("no stream answers"),
+            Self::Full => f.write_str("the stream is full"),
             Self::Unanswered(why) => f.write_str(why),
         }
     }
@@ -121,7 +138,8 @@ impl Store {
             Some(domain) => builder.domain(domain).build(client.clone()),
             None => builder.build(client.clone()),
         };
-        Self { client, jetstream, retry_timeout: if may_have_it { RETRY_TIMEOUT } else { Duration::ZERO } }
+        let retry_timeout = if may_have_it { RETRY_TIMEOUT } else { Duration::ZERO };
+        Self { client, jetstream, retry_timeout, gauges: Arc::default() }
     }
 
     /// For a worker, which loses nothing by waiting: while JetStream is down, no other can take its jobs.
@@ -174,12 +192,31 @@ impl Store {
             .await
     }
 
+    async fn room_in(&self, stream: &str) -> Result<u64, BrokerError> {
+        let info: Value = match self.api(format!("STREAM.INFO.{stream}"), &json!({})).await {
+            Err(error) if error.is(ErrorCode::STREAM_NOT_FOUND) => return Err(BrokerError::NoStream),
+            info => info?,
+        };
+        let number = |path| info.pointer(path).and_then(Value::as_u64);
+        // The last tenth is for what others write before they next look.
+        let short_of_max = number("/config/max_bytes").filter(|&max| max > 0).map(|max| max - max / 10);
+        let size = short_of_max.into_iter().chain(described_size(info.pointer("/config/description"))).min();
+        Ok(size.unwrap_or(u64::MAX).saturating_sub(number("/state/bytes").unwrap_or(0)))
+    }
+
     pub async fn publish(
         &self,
         subject: String,
         headers: HeaderMap,
         body: Bytes,
     ) -> Result<Stored, BrokerError> {
+        let (bytes, mut gauges) = ((body.len() + MESSAGE_OVERHEAD) as u64, STREAMS.iter().zip(&*self.gauges));
+        if let Some((stream, gauge)) = gauges.find(|(stream, _)| stream.holds(&subject))
+            && !gauge.take_known(bytes)
+            && !Box::pin(gauge.take(bytes, self.room_in(stream.name))).await?
+        {
+            return Err(BrokerError::Full);
+        }
         let request = Request::new().headers(headers).payload(body).timeout(Some(REQUEST_TIMEOUT));
         let answer =
             self.client.send_request(subject, request).await.map_err(|error| match error.kind() {

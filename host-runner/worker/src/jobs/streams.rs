@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::options::StreamOptions;
-use super::store::{BrokerError, Store};
-use super::subject::{CODE, INDEX, INTAKE, LOGS, QUEUE};
+use super::store::{BrokerError, Store, described_size};
+use super::subject::{CODE, INDEX, QUEUE, STREAMS, Stream};
 
 const FORMAT_VERSION: u32 = 2;
 const DEFAULT_RETENTION: Duration = Duration::from_hours(7 * 24);
@@ -22,15 +22,6 @@ const DEFAULT_RETENTION: Duration = Duration::from_hours(7 * 24);
 const DUPLICATE_WINDOW: Duration = Duration::from_secs(30);
 /// For an account that demands a size for each stream, and has no limit of its own.
 const DEFAULT_SIZE: u64 = 4 << 30;
-
-/// Each stream's name, subjects and percentage of the total size. The index comes first, as it holds the settings.
-const STREAMS: [(&str, &str, u64); 5] = [
-    (INDEX, "islet._index.>", 5),
-    (LOGS, "islet._log.*", 50),
-    (QUEUE, "islet._queue.*.*", 5),
-    (INTAKE, "islet._intake.>", 15),
-    (CODE, "islet._code.>", 25),
-];
 
 /// Whole, so that an update keeps the fields that this release does not know.
 type Config = Map<String, Value>;
@@ -108,9 +99,9 @@ impl Store {
     ) -> Result<Result<Settings, Failure>, BrokerError> {
         let mut found = Vec::new();
         // The index last: whoever else is making the streams makes it first, so it is seen if any of theirs is.
-        for (name, _, percent) in STREAMS.iter().rev() {
+        for Stream { name, percent, .. } in STREAMS.iter().rev() {
             let info = self.stream_info(name).await?;
-            // The broker would drop the oldest messages to fit.
+            // A broker that has a `max_bytes` for it would drop the oldest messages to fit.
             let (held, size) = (info.as_ref().map_or(0, |info| info.state.bytes), options.max_size);
             if let Some(size) = size.filter(|size| held > part_of(size.0, *percent)) {
                 let (held, part) = (Size(held), Size(part_of(size.0, *percent)));
@@ -128,16 +119,25 @@ impl Store {
         change(&mut settings);
 
         let mut defaults = Defaults::like(logs.as_ref().or(index.as_ref()), settings.retention.0);
-        for ((name, subjects, percent), existing) in STREAMS.into_iter().zip(&found) {
+        for (Stream { name, subjects, percent }, existing) in STREAMS.into_iter().zip(&found) {
             loop {
                 let mut config = existing.clone().unwrap_or_else(|| defaults.config(name, subjects, percent));
+                let size = options.max_size.map(|size| part_of(size.0, percent));
+                let max_bytes = size
+                    .filter(|_| config.get("max_bytes").and_then(Value::as_u64).is_some_and(|max| max > 0));
+                let mut description = Config::new();
+                if name == INDEX {
+                    description = serde_json::from_value(json!(settings)).unwrap_or_default();
+                }
+                let size = size.or_else(|| described_size(config.get("description")));
+                description.extend(size.map(|size| ("size".to_owned(), size.into())));
                 let mut set = |key: &str, value: Option<Value>| {
                     config.extend(value.map(|value| (key.to_owned(), value)))
                 };
                 set("max_age", Some(0.into()));
                 set("num_replicas", options.replicas.map(Value::from));
-                set("max_bytes", options.max_size.map(|size| part_of(size.0, percent).into()));
-                set("description", (name == INDEX).then(|| json!(settings).to_string().into()));
+                set("max_bytes", max_bytes.map(Value::from));
+                set("description", (!description.is_empty()).then(|| json!(description).to_string().into()));
                 let verb = match existing {
                     Some(existing) if *existing == config => break,
                     Some(_) => "UPDATE",

@@ -8,6 +8,28 @@ pub const LOGS: &str = "ISLET_LOGS";
 pub const INDEX: &str = "ISLET_INDEX";
 pub const CODE: &str = "ISLET_CODE";
 
+pub struct Stream {
+    pub name: &'static str,
+    pub subjects: &'static str,
+    /// Its part of the total size.
+    pub percent: u64,
+}
+
+/// The index comes first, as it holds the settings.
+pub const STREAMS: [Stream; 5] = [
+    Stream { name: INDEX, subjects: "islet._index.>", percent: 5 },
+    Stream { name: LOGS, subjects: "islet._log.*", percent: 50 },
+    Stream { name: QUEUE, subjects: "islet._queue.*.*", percent: 5 },
+    Stream { name: INTAKE, subjects: "islet._intake.>", percent: 15 },
+    Stream { name: CODE, subjects: "islet._code.>", percent: 25 },
+];
+
+impl Stream {
+    pub fn holds(&self, subject: &str) -> bool {
+        self.subjects.split(['*', '>']).next().is_some_and(|prefix| subject.starts_with(prefix))
+    }
+}
+
 /// The queue of tickets for commands, which any worker takes however full it is.
 pub const COMMANDS: &str = "_commands";
 /// Asks a worker to make room in a full store. It answers `1` if it did.

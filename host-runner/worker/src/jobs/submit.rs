@@ -120,7 +120,13 @@ impl Jobs {
         let taken = |why| Err(Failure::new(FailureKind::Input, format!("job {job} exists, {why}")));
         let Some(stored) = StoredRequest::find(&self.store, job, logged).await? else {
             let is_left = Snapshot::take(&self.store, job).await?.is_some();
-            return if is_left { taken("and has ended; its request is no longer stored, so this one cannot be compared with it") } else { Ok(false) };
+            return if is_left {
+                taken(
+                    "and has ended; its request is no longer stored, so this one cannot be compared with it",
+                )
+            } else {
+                Ok(false)
+            };
         };
         let mut request = stored.read().await?;
         // The rules may have changed since. If they now refuse it, it differs from one that they took.

@@ -136,14 +136,16 @@ impl Played {
         let sights = play(program, rig.resumed(), &rig).await;
         let context = format!("after a crash at line {kept} of\n{}", self.rig.text());
 
-        let rewind = rig.entries().into_iter().nth(kept).filter(|entry| matches!(entry, Entry::Rewind { .. }));
+        let rewind =
+            rig.entries().into_iter().nth(kept).filter(|entry| matches!(entry, Entry::Rewind { .. }));
         let journalled: Vec<_> = stored.iter().cloned().chain(rewind.clone()).collect();
         let standing = rewind::resolve(journalled.clone());
         let unsafe_start = |entry: &Entry<'_>| match *entry {
             Entry::Start { call, repeatable, ref wait, .. } if !repeatable || wait.is_some() => Some(call),
             _ => None,
         };
-        let unsafe_calls = |entries: &[Entry<'_>]| entries.iter().filter_map(unsafe_start).collect::<Vec<_>>();
+        let unsafe_calls =
+            |entries: &[Entry<'_>]| entries.iter().filter_map(unsafe_start).collect::<Vec<_>>();
         assert_eq!(unsafe_calls(&standing), unsafe_calls(&stored), "{context}");
         if unsafe_calls(&rig.entries()).is_empty() {
             assert!(!seen(&sights).concat().contains("Interrupted"), "{context}");
