@@ -17,8 +17,8 @@ def send(address: str, steps: object) -> socket.socket:
     """The run lasts until the socket is closed, unless it is refused."""
     body, place = json.dumps({"prompt": json.dumps(steps)}), urlsplit(address)
     connection = socket.create_connection(("127.0.0.1", place.port))
-    head = f"POST /agents/probe/run HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
-    connection.sendall(f"{head}\r\n\r\n{body}".encode())
+    head = "POST /agents/probe/run HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json"
+    connection.sendall(f"{head}\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
     return connection
 
 

@@ -14,8 +14,8 @@ use crate::worker::ServedAgent;
 
 /// How long an earlier version stays loaded after its last job began.
 const IDLE_TIMEOUT: Duration = Duration::from_mins(1);
-/// How long a failure to fetch a version stands.
-const RETRY_INTERVAL: Duration = Duration::from_secs(5);
+/// How long a failure to fetch a version stands. It is less than the time until a ticket comes round again.
+const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Versions {
     store: Store,
@@ -60,7 +60,7 @@ impl Versions {
         {
             return Ok(agent.clone());
         }
-        let prepared = match version.failed.as_ref().filter(|(at, _)| at.elapsed() < RETRY_INTERVAL / 2) {
+        let prepared = match version.failed.as_ref().filter(|(at, _)| at.elapsed() < RETRY_INTERVAL) {
             Some((_, failure)) => Err(failure.clone()),
             None => {
                 let prepared = Box::pin(self.prepare(&mut version, &current, loaded.clone(), digest)).await;
