@@ -122,8 +122,9 @@ function lowerRequest(url: string | URL, options: HttpOptions): wire.HttpRequest
   object(options, "the options");
   const headers = lowerFields(options.headers, "headers");
   const { body, contentType } = lowerBody(options);
-  setDefault(headers, "content-type", contentType);
-  setDefault(headers, "authorization", authorization(options));
+  const credentials = authorization(options);
+  if (contentType !== undefined) setDefault(headers, "content-type", contentType);
+  if (credentials !== undefined) setDefault(headers, "authorization", credentials);
   return {
     method: optional(text, options.method, "method") ?? "GET",
     url: url instanceof URL ? url.href : text(url, "the URL"),
@@ -136,8 +137,8 @@ function lowerRequest(url: string | URL, options: HttpOptions): wire.HttpRequest
   };
 }
 
-function setDefault(headers: wire.Pairs, name: string, value: string | undefined): void {
-  if (value === undefined || headers.some(([given]) => given.toLowerCase() === name)) return;
+function setDefault(headers: wire.Pairs, name: string, value: string): void {
+  if (headers.some(([given]) => given.toLowerCase() === name)) return;
   headers.push([name, value]);
 }
 

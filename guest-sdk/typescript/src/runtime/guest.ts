@@ -1,13 +1,10 @@
 // The component's exports. The builder bundles this with the agent, in the same way for both forms.
 
-import { Agent, encodeData } from "../agent.js";
+import { Agent } from "../agent.js";
 import { typeName } from "../check.js";
-import { createContext, type Session, type Skill } from "../context.js";
 import { describeError } from "../errors.js";
-import type { Pairs } from "../host.js";
-import { type JsonObject, parseJson } from "../json.js";
+import type { JsonObject } from "../json.js";
 import { lowerMetadata, type PackageDefaults } from "../metadata.js";
-import type { Ok } from "../result.js";
 import { fieldsOf } from "../typed-input.js";
 import type { Bindings } from "./bindings.js";
 import { componentHost } from "./component-host.js";
@@ -15,6 +12,7 @@ import { EventLoop } from "./event-loop.js";
 import { installGlobals } from "./globals.js";
 import { loadsRepeatably } from "./preload.js";
 import { rehearse } from "./rehearsal.js";
+import { failure, type Outcome, respond, type WireContext } from "./respond.js";
 import { formatThrown, installStacks, type Origins } from "./stack.js";
 import { installUnicodeClasses, type UnicodeClasses } from "./unicode.js";
 
@@ -30,17 +28,6 @@ export interface Tables {
   origins: Origins;
   unicode: UnicodeClasses;
 }
-
-interface WireContext {
-  env: Pairs;
-  config: string;
-  input: string;
-  session: Session | undefined;
-  outputSchema: string | undefined;
-  skills: Skill[];
-}
-
-type Outcome<T> = { tag: "ok"; val: T } | { tag: "err"; val: string };
 
 export interface Guest {
   metadata(): Outcome<JsonObject> | Promise<Outcome<JsonObject>>;
@@ -79,14 +66,7 @@ export function createGuest(project: Project, bindings: Bindings, tables: Tables
 
     execute: (prompt, context) =>
       loop
-        .run(async (): Promise<Outcome<string>> => {
-          const agent = loaded?.agent ?? (await load());
-          const result = await agent.handle(prompt, createContext(host, liftContext(context)));
-          if (!result.ok) return failure(result.error);
-          const json = encodeData(result);
-          reportExtras(bindings, result);
-          return { tag: "ok", val: json };
-        })
+        .run(() => respond(loaded?.agent ?? load(), host, bindings, prompt, context))
         .catch((thrown) => {
           const full = trace(thrown);
           if (full.includes("\n    at ")) writeError(full);
@@ -106,10 +86,6 @@ export function createGuest(project: Project, bindings: Bindings, tables: Tables
 
 const writeError = console.error;
 
-function failure(message: unknown): Outcome<never> {
-  return { tag: "err", val: String(message) };
-}
-
 function explain(thrown: unknown): string {
   const message = String(describeError(thrown));
   if (!NODE_GLOBAL.test(message)) return message;
@@ -122,29 +98,4 @@ function trace(thrown: unknown): string {
   } catch {
     return explain(thrown);
   }
-}
-
-function liftContext(context: WireContext): Parameters<typeof createContext>[1] {
-  const parseObject = (json: string): JsonObject => parseJson(json) as JsonObject;
-  return {
-    env: Object.fromEntries(context.env),
-    config: parseObject(context.config),
-    input: parseObject(context.input),
-    // The bindings have globals of their own, whose objects would fail an author's `instanceof`.
-    session: context.session && structuredClone(context.session),
-    outputSchema:
-      context.outputSchema === undefined ? undefined : parseObject(context.outputSchema),
-    skills: Array.from(context.skills, (skill) => ({ ...skill })),
-  };
-}
-
-function reportExtras({ report }: Bindings, result: Ok<unknown>): void {
-  const { reasoning, artifactRefs, outlineRefs } = result;
-  if (reasoning === undefined && artifactRefs.length + outlineRefs.length === 0) return;
-  const withKind = (ref: { type?: string | undefined }): object => ({ ...ref, kind: ref.type });
-  report.setExtras({
-    reasoning,
-    artifactRefs: artifactRefs.map(withKind),
-    outlineRefs: outlineRefs.map(withKind),
-  });
 }

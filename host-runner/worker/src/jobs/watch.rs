@@ -8,6 +8,7 @@ use bytes::Bytes;
 use futures::{FutureExt, StreamExt};
 use islet_host::journal::Entry;
 use islet_host::{Event, EventSink, Failure, FailureKind};
+use tokio::time::timeout;
 
 use super::client::Jobs;
 use super::id::JobId;
@@ -60,24 +61,33 @@ impl JobWatch {
         tokio::task::unconstrained(self.messages.next()).now_or_never().flatten()
     }
 
+    /// Shows events until the notice that the job has ended. That holds the report, unless the outcome is large.
+    async fn until_told(&mut self, events: &EventSink) -> Option<JobReport> {
+        while let Some(message) = self.messages.next().await {
+            match wire::header(message.headers.as_ref(), ENDED_HEADER) {
+                Some(summary) => return in_notice(summary, &message.payload),
+                None => show(&message, events),
+            }
+        }
+        std::future::pending().await
+    }
+
     /// Waits for the outcome, also through a time when the broker cannot say. It fails only if there is no such job.
     pub async fn until_ended(&mut self, events: &EventSink) -> Result<JobReport, Failure> {
         loop {
-            let until_told = async {
-                while let Some(message) = self.messages.next().await {
-                    match wire::header(message.headers.as_ref(), ENDED_HEADER) {
-                        Some(summary) => return in_notice(summary, &message.payload),
-                        None => show(&message, events),
-                    }
-                }
-                std::future::pending().await
-            };
-            if let Ok(Some(report)) = tokio::time::timeout(POLL_INTERVAL, until_told).await {
+            let told = timeout(POLL_INTERVAL, self.until_told(events)).await;
+            if let Ok(Some(report)) = told {
                 return Ok(report);
             }
             // Boxed, since the notice usually says it all.
-            match Box::pin(self.report(events)).await {
-                Ok(report) if report.outcome.is_some() => return Ok(report),
+            match Box::pin(self.jobs.report(&self.job)).await {
+                Ok(report) if report.outcome.is_some() => {
+                    if told.is_err() {
+                        // The last events are stored with the outcome, and sent only afterwards.
+                        let _ = timeout(POLL_INTERVAL / 2, self.until_told(events)).await;
+                    }
+                    return Ok(report);
+                }
                 Ok(_) => {}
                 // A new leader may not show a new job at once.
                 Err(failure) if failure.kind == FailureKind::NotFound => {
@@ -126,7 +136,7 @@ impl History {
     pub async fn next(&mut self) -> Result<Happening, Failure> {
         if self.unread.is_empty() && self.report.is_none() {
             if !std::mem::take(&mut self.is_due) {
-                let _ = tokio::time::timeout(POLL_INTERVAL, self.watch.messages.next()).await;
+                let _ = timeout(POLL_INTERVAL, self.watch.messages.next()).await;
             }
             while self.watch.arrived().is_some() {}
             self.read().await?;
