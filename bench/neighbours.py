@@ -9,7 +9,8 @@ from urllib.parse import urlsplit
 
 from rig import ECHO, Row, ask_native, component, harness, worker
 
-SLEEP, SPIN = [{"sleep": 600_000}], [{"spin": {}}]
+SLEEP = [{"sleep": 600_000}]
+SPIN: list[dict[str, object]] = [{"spin": {}}]
 REQUESTS = 1000
 
 

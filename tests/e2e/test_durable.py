@@ -156,7 +156,8 @@ def test_after_a_crash_each_call_is_replayed_repeated_or_reported(broker, worker
         hanging = sum(path.startswith("/hang") for path in seen(site))
         if (hanging, len(model.requests), len(tool_log.sent("tools/call"))) == (7, 3, 2):
             journals = {job: stored(log, "journal") for job, log in logs(broker).items()}
-            return b'"piece"' in journals["stream"] and b'"reply"' in journals["overlap"] and journals
+            awaited = {"stream": b'"piece"', "overlap": b'"reply"', "events": b"/hang-events"}
+            return all(line in journals[job] for job, line in awaited.items()) and journals
 
     clocks = [
         entry["clock"]
