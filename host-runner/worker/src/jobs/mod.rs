@@ -19,6 +19,7 @@ pub(crate) mod record;
 pub(crate) mod request;
 mod scan;
 pub(crate) mod store;
+mod stream_info;
 pub(crate) mod streams;
 pub(crate) mod subject;
 pub(crate) mod submit;

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::gauge::Gauge;
+use super::stream_info::StreamInfo;
 use super::subject::{self, STREAMS};
 use crate::backoff::Backoff;
 
@@ -44,17 +45,6 @@ pub enum BrokerError {
     NoStream,
     Unanswered(String),
     Full,
-}
-
-/// What a stream's description may say, besides the settings in that of the index.
-#[derive(Deserialize)]
-struct Description {
-    size: Option<u64>,
-}
-
-/// The stream's part of `--max-store`.
-pub fn described_size(description: Option<&Value>) -> Option<u64> {
-    serde_json::from_str::<Description>(description?.as_str()?).ok()?.size
 }
 
 impl BrokerError {
@@ -192,16 +182,15 @@ impl Store {
             .await
     }
 
+    pub async fn stream_info(&self, name: &str) -> Result<Option<StreamInfo>, BrokerError> {
+        match self.api(format!("STREAM.INFO.{name}"), &json!({})).await {
+            Err(error) if error.is(ErrorCode::STREAM_NOT_FOUND) => Ok(None),
+            info => info.map(Some),
+        }
+    }
+
     async fn room_in(&self, stream: &str) -> Result<u64, BrokerError> {
-        let info: Value = match self.api(format!("STREAM.INFO.{stream}"), &json!({})).await {
-            Err(error) if error.is(ErrorCode::STREAM_NOT_FOUND) => return Err(BrokerError::NoStream),
-            info => info?,
-        };
-        let number = |path| info.pointer(path).and_then(Value::as_u64);
-        // The last tenth is for what others write before they next look.
-        let short_of_max = number("/config/max_bytes").filter(|&max| max > 0).map(|max| max - max / 10);
-        let size = short_of_max.into_iter().chain(described_size(info.pointer("/config/description"))).min();
-        Ok(size.unwrap_or(u64::MAX).saturating_sub(number("/state/bytes").unwrap_or(0)))
+        Ok(self.stream_info(stream).await?.ok_or(BrokerError::NoStream)?.room())
     }
 
     pub async fn publish(

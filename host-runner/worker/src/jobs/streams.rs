@@ -6,14 +6,14 @@
 use std::time::Duration;
 
 use async_nats::jetstream::ErrorCode;
-use async_nats::jetstream::stream::ClusterInfo;
 use islet_host::config::{Size, Span};
 use islet_host::{Failure, FailureKind};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::options::StreamOptions;
-use super::store::{BrokerError, Store, described_size};
+use super::store::{BrokerError, Store};
+use super::stream_info::{Config, described_size, max_bytes};
 use super::subject::{CODE, INDEX, QUEUE, STREAMS, Stream};
 
 const FORMAT_VERSION: u32 = 2;
@@ -22,27 +22,6 @@ const DEFAULT_RETENTION: Duration = Duration::from_hours(7 * 24);
 const DUPLICATE_WINDOW: Duration = Duration::from_secs(30);
 /// For an account that demands a size for each stream, and has no limit of its own.
 const DEFAULT_SIZE: u64 = 4 << 30;
-
-/// Whole, so that an update keeps the fields that this release does not know.
-type Config = Map<String, Value>;
-
-#[derive(Deserialize)]
-pub struct StreamInfo {
-    config: Config,
-    state: StreamState,
-    cluster: Option<ClusterInfo>,
-}
-
-#[derive(Deserialize)]
-struct StreamState {
-    bytes: u64,
-}
-
-impl StreamInfo {
-    pub fn has_leader(&self) -> bool {
-        self.cluster.as_ref().is_none_or(|cluster| cluster.leader.is_some())
-    }
-}
 
 /// What all workers must agree on. It is the description of the index, which no caller can write.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -62,13 +41,6 @@ fn max_age(config: &Config) -> Option<Duration> {
 }
 
 impl Store {
-    pub async fn stream_info(&self, name: &str) -> Result<Option<StreamInfo>, BrokerError> {
-        match self.api(format!("STREAM.INFO.{name}"), &json!({})).await {
-            Err(error) if error.is(ErrorCode::STREAM_NOT_FOUND) => Ok(None),
-            info => info.map(Some),
-        }
-    }
-
     /// Makes the streams that are missing. Where they exist, it applies what `options` sets.
     pub async fn set_up_streams(&self, options: &StreamOptions) -> Result<Settings, Failure> {
         self.change_streams(options, |_| {}).await
@@ -123,20 +95,19 @@ impl Store {
             loop {
                 let mut config = existing.clone().unwrap_or_else(|| defaults.config(name, subjects, percent));
                 let size = options.max_size.map(|size| part_of(size.0, percent));
-                let max_bytes = size
-                    .filter(|_| config.get("max_bytes").and_then(Value::as_u64).is_some_and(|max| max > 0));
+                let brokers_size = max_bytes(&config).and(size);
                 let mut description = Config::new();
                 if name == INDEX {
                     description = serde_json::from_value(json!(settings)).unwrap_or_default();
                 }
-                let size = size.or_else(|| described_size(config.get("description")));
+                let size = size.or_else(|| described_size(&config));
                 description.extend(size.map(|size| ("size".to_owned(), size.into())));
                 let mut set = |key: &str, value: Option<Value>| {
                     config.extend(value.map(|value| (key.to_owned(), value)))
                 };
                 set("max_age", Some(0.into()));
                 set("num_replicas", options.replicas.map(Value::from));
-                set("max_bytes", max_bytes.map(Value::from));
+                set("max_bytes", brokers_size.map(Value::from));
                 set("description", (!description.is_empty()).then(|| json!(description).to_string().into()));
                 let verb = match existing {
                     Some(existing) if *existing == config => break,
