@@ -32,7 +32,7 @@ pub struct Args {
     /// Memory for all runs together; near it, more are refused as busy [default: 3/4 of the machine's or cgroup's]
     #[arg(long, value_name = "SIZE")]
     max_memory_total: Option<Size>,
-    /// How long runs get to finish after SIGTERM, before they are cancelled
+    /// How long plain runs get to finish after SIGTERM, and jobs to store the replies to their calls in flight
     #[arg(long, value_name = "TIME", default_value_t = Span(DEFAULT_DRAIN_TIMEOUT))]
     drain_timeout: Span,
     #[command(flatten)]
